@@ -1,0 +1,19 @@
+//! Times Withstand beside its peers in one process, and prints the ratios.
+//!
+//! `cargo run --release -p withstand-benches [WORD...]` runs the cases whose titles hold a word.
+
+mod breakers;
+mod harness;
+mod policies;
+mod retries;
+mod work;
+
+fn main() {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let cases = [policies::cases(), breakers::cases(), retries::cases()];
+    for case in cases.into_iter().flatten() {
+        if words.is_empty() || words.iter().any(|word| case.title.contains(word)) {
+            case.run();
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Whether an attempt may start now.
+
+use std::time::{Duration, Instant};
+
+use super::history::Token;
+use super::terms::Repeat;
+use super::{Decision, Next, Phase};
+use crate::parts::breaker::{Outcome, Rejected};
+use crate::parts::clock::{after, system_now, tighter};
+use crate::parts::fault::{Fault, Verdict};
+use crate::parts::scope::frame::{self, SUPPRESSED};
+use crate::parts::scope::layer::{self, Layer};
+use crate::parts::scope::marks::Marks;
+use crate::parts::state::State;
+use crate::parts::stop::Stop;
+use crate::policy::InnerRetries;
+
+const LOOK_SOON: Duration = Duration::from_millis(250);
+const LOOK_LATER: Duration = Duration::from_secs(1);
+
+/// A shared part that will not let an attempt start now.
+#[derive(Clone, Copy)]
+pub(super) struct Barrier {
+    pub(super) reason: Stop,
+    /// When to try again. `None` if waiting cannot help.
+    patience: Option<Duration>,
+    pub(super) retry_after: Option<Duration>,
+}
+
+impl From<Rejected> for Barrier {
+    fn from(rejected: Rejected) -> Self {
+        // Nothing tells when a probe will end or a hand will close the breaker, so look again.
+        let (reason, look_again) = match rejected.state() {
+            State::HalfOpen => (Stop::BreakerHalfOpen, LOOK_SOON),
+            _ => (Stop::BreakerOpen, LOOK_LATER),
+        };
+        let retry_after = rejected.retry_after();
+        Self { reason, patience: Some(retry_after.unwrap_or(look_again)), retry_after }
+    }
+}
+
+impl Decision<'_> {
+    /// Starts the next attempt, or says what to do instead. Report how the attempt ends with
+    /// [`succeeded`](Self::succeeded), [`failed`](Self::failed) or
+    /// [`interrupted`](Self::interrupted).
+    ///
+    /// After the call is over, this starts a new call.
+    #[inline(always)]
+    pub fn start(&mut self) -> Result<(), Next> {
+        if self.start_plainly() { Ok(()) } else { self.start_with_checks() }
+    }
+
+    /// The path of most calls: a first attempt, with nothing in its way.
+    #[inline(always)]
+    pub(crate) fn start_plainly(&mut self) -> bool {
+        let first = &self.plan.first_attempt;
+        let plain = first.plain && self.phase == Phase::New && self.terms.are_plain();
+        if !plain || frame::head().is_restricted() {
+            return false;
+        }
+        if let Some(circuit) = self.plan.circuit() {
+            let Some(ticket) = circuit.admit_if_closed() else { return false };
+            self.ticket = Some(ticket);
+        }
+        if first.timed {
+            self.span = first.limit;
+            self.started = Some(system_now());
+        }
+        self.head.attempt = 1;
+        self.phase = Phase::Running;
+        true
+    }
+
+    #[inline(never)]
+    pub(crate) fn start_with_checks(&mut self) -> Result<(), Next> {
+        let now = self.admit()?;
+        self.open_attempt(now);
+        Ok(())
+    }
+
+    /// Passes every check for the next attempt, and returns the time if it had to be read. What it
+    /// takes from the breaker and the budget it takes once, however often it is called.
+    pub(crate) fn admit(&mut self) -> Result<Option<Instant>, Next> {
+        match self.phase {
+            Phase::Finished => *self = Decision::new(self.plan, self.terms.clone()),
+            // An attempt was dropped halfway, and may have left what it borrowed in any state.
+            Phase::Running | Phase::Executing => return Err(self.cancel()),
+            Phase::New | Phase::Between => {}
+        }
+        self.phase = Phase::Between;
+        if self.is_cancelled() {
+            return Err(self.cancel());
+        }
+        // A task that the last attempt left running may have had an effect since.
+        if self.must_not_repeat() {
+            return Err(self.stop((Stop::NotIdempotent, None)));
+        }
+        let now = self.history.is_some().then(|| self.now());
+        if let Some(cause) = self.too_late(now, Duration::ZERO) {
+            return Err(self.stop(cause));
+        }
+        let paid = now.map_or(Ok(()), |now| self.pay_for_retry(now));
+        let Err(barrier) = paid.and_then(|()| self.take_ticket()) else { return Ok(now) };
+        Err(match self.wait_for(barrier, now) {
+            Some(delay) => self.wait(now.unwrap_or_else(|| self.now()), delay),
+            None => self.stop_at(barrier),
+        })
+    }
+
+    /// How long to wait for a barrier, if the policy waits and there is time.
+    pub(super) fn wait_for(&mut self, barrier: Barrier, now: Option<Instant>) -> Option<Duration> {
+        let patience = barrier.patience.filter(|_| self.plan.settings.waits_out())?;
+        let delay = self.history().backoff.spread(patience);
+        self.too_late(now, delay).is_none().then_some(delay)
+    }
+
+    pub(super) fn pay_for_retry(&mut self, now: Instant) -> Result<(), Barrier> {
+        let Some(history) = self.history.as_mut().filter(|h| h.token == Token::Owed) else {
+            return Ok(());
+        };
+        if let Some(budget) = &self.plan.budget {
+            let retries = self.plan.settings.attempts.map_or(0, |attempts| attempts - 1);
+            budget.spend(budget.clock().now_or(|| now), retries).map_err(|spent| Barrier {
+                reason: Stop::Budget,
+                // Successes may refill it sooner than the trickle does, so look each second.
+                patience: spent.next_token.map(|wait| wait.clamp(LOOK_SOON, LOOK_LATER)),
+                retry_after: None,
+            })?;
+        }
+        history.token = Token::Paid;
+        Ok(())
+    }
+
+    fn take_ticket(&mut self) -> Result<(), Barrier> {
+        let Some(circuit) = self.plan.circuit() else { return Ok(()) };
+        if self.ticket.is_some_and(|ticket| circuit.is_current(ticket)) {
+            return Ok(());
+        }
+        self.ticket = None;
+        if let Some(history) = &mut self.history {
+            // What earlier attempts saw belongs to an earlier generation.
+            history.evidence = Outcome::EXCLUDED;
+        }
+        // A call inside a probe of the same breaker is part of that probe. If it were rejected,
+        // no probe could ever succeed.
+        if !self.is_inside_probe() {
+            self.ticket = Some(circuit.admit()?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_inside_probe(&self) -> bool {
+        frame::head().is_restricted()
+            && self.plan.circuit().is_some_and(|circuit| layer::is_probing(circuit.trial(None)))
+    }
+
+    fn open_attempt(&mut self, now: Option<Instant>) {
+        let timed = self.plan.first_attempt.timed || self.terms.deadline.is_some();
+        self.started = now.or_else(|| timed.then(|| self.now()));
+        self.head.attempt = self.head.attempt.saturating_add(1);
+        self.head.flags = if self.suppresses_inner_retries() { SUPPRESSED } else { 0 };
+        self.phase = Phase::Running;
+        self.set_limits();
+        if self.terms.repeat != Repeat::Safe {
+            frame::mark(Marks::EFFECT);
+        }
+        if let Some(history) = &mut self.history {
+            let verdict = history.fault.as_ref().map(Fault::verdict);
+            if !history.marked_retry && verdict.is_some_and(|last| last != Verdict::Pending) {
+                history.marked_retry = true;
+                frame::mark(Marks::VAIN_RETRY);
+            }
+        }
+    }
+
+    fn suppresses_inner_retries(&self) -> bool {
+        match self.plan.settings.inner_retries() {
+            InnerRetries::Add => self.frame.marks().has_vain_retry(),
+            InnerRetries::FailFast => true,
+            InnerRetries::LeaveAlone => false,
+        }
+    }
+
+    /// Puts the attempt's time limit, token and trial where inner calls will find them.
+    fn set_limits(&mut self) {
+        let age = self.started.zip(self.began()).map(|(now, began)| now - began);
+        let left = self.deadline().map(|deadline| deadline.saturating_sub(age.unwrap_or_default()));
+        let span = tighter(left, self.plan.settings.attempt_timeout);
+        self.span = span.filter(|_| self.plan.clock.is_none());
+        let end = self.started.zip(span).map(|(started, span)| after(started, span));
+        let limit = self.plan.clock.as_ref().zip(end).map(|(clock, end)| (clock.clone(), end));
+        let probe = self.ticket.filter(|ticket| ticket.is_probe());
+        let trial = self.plan.circuit().zip(probe).map(|(circuit, _)| circuit.trial(probe));
+        let cancel = self.terms.cancel.as_ref();
+        if self.frame.layer.is_some() || limit.is_some() || trial.is_some() || cancel.is_some() {
+            let layer =
+                self.frame.layer.get_or_insert_with(|| Layer::cancelled_by(cancel.cloned()));
+            (layer.limit, layer.trial) = (limit, trial);
+        }
+    }
+}

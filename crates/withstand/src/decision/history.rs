@@ -1,0 +1,52 @@
+use std::time::Instant;
+
+use crate::parts::backoff::Cursor;
+use crate::parts::breaker::Outcome;
+use crate::parts::fault::Fault;
+
+/// What a call remembers once something has gone wrong. A healthy call has none.
+#[derive(Debug)]
+pub(super) struct History {
+    /// When the call began, if any setting needs to know.
+    pub(super) began: Option<Instant>,
+    /// When the last wait ends.
+    pub(super) wake: Option<Instant>,
+    pub(super) backoff: Cursor,
+    pub(super) fault: Option<Fault>,
+    /// What the breaker will be told, unless a later attempt says otherwise.
+    pub(super) evidence: Outcome,
+    pub(super) token: Token,
+    pub(super) may_have_run: bool,
+    pub(super) timed_out: bool,
+    /// The one immediate retry after a rare fault has been used.
+    pub(super) retried_at_once: bool,
+    /// The enclosing attempts have been told that this call retried.
+    pub(super) marked_retry: bool,
+}
+
+/// How the latest retry stands with the budget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Token {
+    /// It needs none.
+    Free,
+    /// It must get one before it starts.
+    Owed,
+    Paid,
+}
+
+impl History {
+    pub(super) fn new(began: Option<Instant>, backoff: Cursor) -> Self {
+        Self {
+            began,
+            wake: None,
+            backoff,
+            fault: None,
+            evidence: Outcome::EXCLUDED,
+            token: Token::Free,
+            may_have_run: false,
+            timed_out: false,
+            retried_at_once: false,
+            marked_retry: false,
+        }
+    }
+}

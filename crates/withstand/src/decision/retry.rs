@@ -1,0 +1,154 @@
+//! What follows an attempt that did not succeed.
+
+use std::time::{Duration, Instant};
+
+use super::admission::Barrier;
+use super::history::Token;
+use super::terms::Repeat;
+use super::time::Cause;
+use super::{Decision, Next, Phase};
+use crate::parts::breaker::{Circuit, Outcome, Rejected};
+use crate::parts::event::EventKind;
+use crate::parts::fault::{Fault, Health, Verdict};
+use crate::parts::scope::frame::{self, SUPPRESSED};
+use crate::parts::scope::marks::Marks;
+use crate::parts::stop::Stop;
+
+impl Decision<'_> {
+    /// The attempt ended in `fault`.
+    pub fn failed(&mut self, fault: Fault) -> Next {
+        let (verdict, hint) = (fault.verdict(), fault.hint());
+        self.close_attempt(fault);
+        self.history().timed_out = false;
+        self.consider_retry(verdict, hint)
+    }
+
+    /// The attempt was cut off, at [`cut_off_at`](Self::cut_off_at) or by a cancellation. Between
+    /// attempts, this ends the call.
+    pub fn interrupted(&mut self) -> Next {
+        if self.is_cancelled() {
+            return self.cancel();
+        }
+        let now = self.now();
+        let age = self.attempt_age(now).filter(|_| self.phase == Phase::Running);
+        let passed = |limit: &Duration| age >= Some(*limit);
+        if let Some(timeout) = self.plan.settings.attempt_timeout.filter(passed) {
+            self.close_attempt(
+                Fault::transient()
+                    .describe(format_args!("timed out (attempt_timeout = {timeout:?})")),
+            );
+            self.history().timed_out = true;
+            return match self.terms.cancel_safe {
+                true => self.consider_retry(Verdict::Transient, None),
+                false => self.stop((Stop::AttemptTimeout, Some(timeout))),
+            };
+        }
+        let cause = self.too_late(Some(now), Duration::ZERO);
+        let deadline = cause.filter(|cause| cause.0 == Stop::Deadline).and_then(|cause| cause.1);
+        // A service that hangs must be able to open the breaker of a policy that has only a
+        // deadline. An attempt that got little of the deadline proves nothing.
+        let had_time = deadline.is_some_and(|deadline| passed(&(deadline / 2)));
+        if had_time && deadline == self.plan.settings.deadline && self.plan.deadline_is_shared {
+            self.close_attempt(Fault::transient().named("no answer"));
+        }
+        self.stop((Stop::Deadline, deadline))
+    }
+
+    /// Tells the breaker, the budget and the enclosing attempts what the attempt showed.
+    fn close_attempt(&mut self, fault: Fault) {
+        self.phase = Phase::Between;
+        let health = fault.health();
+        let outcome =
+            Outcome { health, slow: health != Health::Excluded && self.attempt_is_slow() };
+        if health == Health::Success {
+            self.credit_budget();
+        }
+        if self.terms.repeat != Repeat::Safe && !fault.may_have_run() {
+            frame::mark(-Marks::EFFECT);
+        }
+        if self.plan.settings.breaker_per_attempt || self.ticket.is_some_and(|t| t.is_probe()) {
+            self.tell_breaker(outcome);
+        }
+        let history = self.history();
+        history.evidence = outcome;
+        history.token = Token::Free;
+        history.may_have_run |= fault.may_have_run();
+        history.fault = Some(fault);
+    }
+
+    fn consider_retry(&mut self, verdict: Verdict, hint: Option<Duration>) -> Next {
+        if self.is_cancelled() {
+            return self.cancel();
+        }
+        if let Some(cause) = self.rules_out_retry(verdict, hint) {
+            return self.stop(cause);
+        }
+        let now = self.now();
+        let mut delay = self.delay(now, verdict, hint);
+        if let Some(cause) = self.too_late(Some(now), delay) {
+            return self.stop(cause);
+        }
+        self.history().token = if verdict == Verdict::Pending { Token::Free } else { Token::Owed };
+        // The budget comes last, because asking it spends a token.
+        if let Err(barrier) = self.check_breaker().and_then(|()| self.pay_for_retry(now)) {
+            let Some(wait) = self.wait_for(barrier, Some(now)) else {
+                return self.stop_at(barrier);
+            };
+            delay = delay.max(wait);
+        }
+        if let Some(fault) = self.history.as_ref().and_then(|history| history.fault.as_ref()) {
+            self.plan.report(EventKind::Retrying { attempt: self.attempts(), delay, fault });
+        }
+        self.wait(now, delay)
+    }
+
+    fn rules_out_retry(&self, verdict: Verdict, hint: Option<Duration>) -> Option<Cause> {
+        let settings = &self.plan.settings;
+        let suppressed = frame::head().flags & SUPPRESSED != 0 && !settings.ignore_outer;
+        let reason = match verdict {
+            Verdict::Permanent => Stop::Permanent,
+            Verdict::Declined => Stop::Declined,
+            _ if self.must_not_repeat() => Stop::NotIdempotent,
+            _ if settings.attempts.is_some_and(|most| self.attempts() >= most) => Stop::Attempts,
+            _ if suppressed && verdict != Verdict::Pending => Stop::Suppressed,
+            _ if hint > Some(settings.max_hint) => {
+                return Some((Stop::HintTooLong, Some(settings.max_hint)));
+            }
+            _ => return None,
+        };
+        Some((reason, None))
+    }
+
+    pub(super) fn must_not_repeat(&self) -> bool {
+        let may_have_run = self.history.as_ref().is_some_and(|history| history.may_have_run);
+        (self.terms.repeat == Repeat::Never && may_have_run)
+            || (!self.terms.repeat_anyway && self.frame.marks().has_effect())
+    }
+
+    fn delay(&mut self, now: Instant, verdict: Verdict, hint: Option<Duration>) -> Duration {
+        let settings = &self.plan.settings;
+        let age = self.attempt_age(now);
+        let lasted = settings.healthy_after().is_some_and(|healthy| age >= Some(healthy));
+        let was_healthy = lasted && !self.history().timed_out;
+        if was_healthy || verdict == Verdict::Pending {
+            // The next attempt is new work, not a repeat of what failed beneath.
+            self.frame.forget_vain_retries();
+        }
+        let history = self.history();
+        if was_healthy {
+            history.backoff.reset();
+            history.retried_at_once = false;
+        }
+        let at_once =
+            verdict == Verdict::Rare && !std::mem::replace(&mut history.retried_at_once, true);
+        let backoff =
+            if at_once { Duration::ZERO } else { history.backoff.next(&settings.backoff) };
+        hint.map_or(backoff, |hint| backoff.max(history.backoff.spread(hint)))
+    }
+
+    fn check_breaker(&self) -> Result<(), Barrier> {
+        let one_attempt = self.is_inside_probe().then_some(Rejected::HALF_OPEN);
+        let rejected = self.plan.circuit().and_then(Circuit::cooling_down).or(one_attempt);
+        rejected.map_or(Ok(()), |rejected| Err(rejected.into()))
+    }
+}

@@ -1,0 +1,102 @@
+//! The time limits of a call: its own, and those of the calls around it.
+
+use std::time::{Duration, Instant};
+
+use super::{Decision, Next, Phase, Wait};
+use crate::parts::breaker::Circuit;
+use crate::parts::cancel::CancelToken;
+use crate::parts::clock::{after, tighter};
+use crate::parts::scope;
+use crate::parts::scope::frame::{self, Limit, WATCHED};
+use crate::parts::stop::Stop;
+
+/// A reason to stop, with the value of the setting behind it if that is a duration.
+pub(super) type Cause = (Stop, Option<Duration>);
+
+impl Decision<'_> {
+    /// When the running attempt must be cut off or, between attempts, when the call must. Report
+    /// that with [`interrupted`](Self::interrupted).
+    pub fn cut_off_at(&self) -> Option<Instant> {
+        tighter(self.own_cut_off(), self.enclosing_cut_off())
+    }
+
+    #[inline]
+    pub(crate) fn own_cut_off(&self) -> Option<Instant> {
+        if self.phase != Phase::Running {
+            return Some(after(self.began()?, self.deadline()?));
+        }
+        let on_replaced_clock = || Some(self.frame.layer.as_ref()?.limit.as_ref()?.1);
+        self.limit().map(Limit::end).or_else(on_replaced_clock)
+    }
+
+    pub(crate) fn enclosing_cut_off(&self) -> Option<Instant> {
+        scope::remaining().map(|left| after(self.plan.now(), left))
+    }
+
+    /// Whether enclosing calls have limits or tokens that no driver above is watching.
+    #[inline]
+    pub(crate) fn answers_for_enclosing(&self) -> bool {
+        let head = frame::head();
+        head.is_restricted() && head.flags & WATCHED == 0
+    }
+
+    /// The call's own deadline, counted from its beginning.
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        tighter(self.plan.settings.deadline, self.terms.deadline)
+    }
+
+    pub(super) fn began(&self) -> Option<Instant> {
+        self.history.as_ref().map_or(self.started, |history| history.began)
+    }
+
+    /// The time, taken to be no earlier than the end of the last wait. That keeps a deadline coming
+    /// nearer when a blocking call waits under a paused tokio clock.
+    pub(super) fn now(&self) -> Instant {
+        let now = self.plan.now();
+        self.history.as_ref().and_then(|history| history.wake).map_or(now, |wake| now.max(wake))
+    }
+
+    /// What is left of the last wait that was asked for.
+    #[cfg(any(feature = "tokio", feature = "futures-timer"))]
+    pub(crate) fn rest_of_wait(&self) -> Option<Wait> {
+        let until = self.history.as_ref()?.wake.filter(|_| self.phase == Phase::Between)?;
+        Some(Wait { delay: until.checked_duration_since(self.plan.now())?, until })
+    }
+
+    pub(super) fn attempt_age(&self, now: Instant) -> Option<Duration> {
+        Some(now.saturating_duration_since(self.started?))
+    }
+
+    #[inline]
+    pub(super) fn attempt_is_slow(&self) -> bool {
+        let threshold = self.plan.circuit().and_then(Circuit::slow_after);
+        threshold.is_some() && self.attempt_age(self.plan.now()) > threshold
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.terms.cancel.as_ref().is_some_and(CancelToken::is_cancelled)
+            || (frame::head().is_restricted() && scope::is_cancelled())
+    }
+
+    /// The limit, if any, that rules out an attempt `delay` from now.
+    pub(super) fn too_late(&self, now: Option<Instant>, delay: Duration) -> Option<Cause> {
+        let age = now.zip(self.began()).map(|(now, began)| now.saturating_duration_since(began));
+        let age = age.unwrap_or_default().saturating_add(delay);
+        let passed = |limit: Option<Duration>| limit.filter(|limit| age >= *limit);
+        if let Some(deadline) = passed(self.deadline()) {
+            Some((Stop::Deadline, Some(deadline)))
+        } else if frame::head().is_restricted() && scope::remaining().is_some_and(|t| delay >= t) {
+            Some((Stop::Deadline, None))
+        } else {
+            passed(self.plan.settings.retry_for).map(|limit| (Stop::RetryFor, Some(limit)))
+        }
+    }
+
+    pub(super) fn wait(&mut self, now: Instant, delay: Duration) -> Next {
+        let until = after(now, delay);
+        let history = self.history();
+        history.began.get_or_insert(now);
+        history.wake = Some(until);
+        Next::Wait(Wait { delay, until })
+    }
+}

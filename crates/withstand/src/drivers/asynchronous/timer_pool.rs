@@ -1,0 +1,110 @@
+//! Tokio timers that outlive their calls.
+//!
+//! Arming or dropping a tokio timer takes a lock that the whole runtime shares, and most time
+//! limits are never reached. So a timer stays armed when its call ends, and the next call on that
+//! thread takes it over. If it is due no later than that call's limit, tokio is not touched at all:
+//! should it fire early, it is armed again then.
+
+use std::cell::RefCell;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Instant;
+
+use tokio::runtime::{self, Handle};
+use tokio::task::coop::unconstrained;
+use tokio::time::{Sleep, sleep_until};
+
+/// Bounds what a thread keeps after a burst of calls, to about a megabyte.
+const MOST_IDLE: usize = 4096;
+
+thread_local! {
+    #[expect(clippy::vec_box, reason = "a call holds one pointer, and moves nothing")]
+    static IDLE: RefCell<Vec<Box<Timer>>> = const { RefCell::new(Vec::new()) };
+}
+
+struct Timer {
+    runtime: runtime::Id,
+    sleep: Pin<Box<Sleep>>,
+    /// Whether `sleep` will wake the relay.
+    armed: bool,
+    /// When the present owner wants to be woken.
+    due: Instant,
+    relay: Arc<Relay>,
+}
+
+/// Wakes whichever task has the timer now. An idle timer keeps no task alive.
+#[derive(Default)]
+struct Relay(Mutex<Option<Waker>>);
+
+impl Relay {
+    fn slot(&self) -> MutexGuard<'_, Option<Waker>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        let waker = self.slot().take();
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+pub(super) struct PooledTimer(Option<Box<Timer>>);
+
+impl PooledTimer {
+    #[inline]
+    pub(super) fn new(due: Instant) -> Self {
+        let runtime = Handle::current().id();
+        let idle = IDLE.try_with(|idle| idle.borrow_mut().pop()).ok().flatten();
+        let mut timer = match idle {
+            Some(timer) if timer.runtime == runtime => timer,
+            _ => Timer::new(runtime, due),
+        };
+        timer.due = due;
+        timer.armed &= timer.sleep.deadline().into_std() <= due;
+        Self(Some(timer))
+    }
+
+    #[inline]
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(timer) = &mut self.0 else { return Poll::Ready(()) };
+        // Stored first: if the timer fires after the check below, the relay has the waker.
+        let _old = timer.relay.slot().replace(cx.waker().clone());
+        if timer.armed && !timer.sleep.is_elapsed() { Poll::Pending } else { timer.arm() }
+    }
+}
+
+impl Timer {
+    #[cold]
+    fn new(runtime: runtime::Id, due: Instant) -> Box<Self> {
+        let sleep = Box::pin(sleep_until(due.into()));
+        Box::new(Self { runtime, sleep, armed: false, due, relay: Arc::default() })
+    }
+
+    #[cold]
+    fn arm(&mut self) -> Poll<()> {
+        if self.sleep.deadline().into_std() != self.due {
+            self.sleep.as_mut().reset(self.due.into());
+        }
+        self.armed = true;
+        let relay = Waker::from(Arc::clone(&self.relay));
+        // An operation that uses up its task's cooperative budget must still time out.
+        Pin::new(&mut unconstrained(self.sleep.as_mut())).poll(&mut Context::from_waker(&relay))
+    }
+}
+
+impl Drop for PooledTimer {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(timer) = self.0.take() else { return };
+        let _waker = timer.relay.slot().take();
+        // While the thread's locals are being destroyed, the timer is simply dropped.
+        let _ = IDLE.try_with(|idle| {
+            let mut idle = idle.borrow_mut();
+            if idle.len() < MOST_IDLE {
+                idle.push(timer);
+            }
+        });
+    }
+}

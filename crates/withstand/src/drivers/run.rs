@@ -1,0 +1,107 @@
+//! What the drivers share: classifying results, and keeping the last one for the caller.
+
+use super::call::Call;
+use super::hook::Retry;
+use crate::decision::{Decision, Next, Wait};
+use crate::parts::classify::Classifier;
+use crate::parts::error::Error;
+use crate::parts::fault::{Fault, Verdict};
+
+#[derive(Debug)]
+pub(super) struct Run<'a, E, C, H> {
+    pub(super) decision: Decision<'a>,
+    pub(super) hook: H,
+    classifier: C,
+    count: Option<&'a mut u32>,
+    last: Option<E>,
+    /// `last` came from the latest attempt.
+    last_is_fresh: bool,
+}
+
+/// An attempt that did not succeed.
+pub(super) struct Setback<T> {
+    pub(super) next: Next,
+    /// An `Ok` value with a fault, which the caller gets if no other attempt starts.
+    pub(super) held: Option<T>,
+}
+
+impl<'a, E, C, H> Run<'a, E, C, H> {
+    #[inline(always)]
+    pub(super) fn new(call: Call<'a, C, H>) -> Self {
+        let Call { policy, terms, classifier, hook, count } = call;
+        let decision = Decision::new(&policy.0, terms);
+        Self { decision, hook, classifier, count, last: None, last_is_fresh: false }
+    }
+
+    /// Call when an attempt has started.
+    #[inline(always)]
+    pub(super) fn count_attempt(&mut self) {
+        self.last_is_fresh = false;
+        if let Some(count) = &mut self.count {
+            **count = self.decision.attempts();
+        }
+    }
+
+    /// The value of an attempt that succeeded, or else its result and its fault.
+    #[inline(always)]
+    pub(super) fn accept<T>(&mut self, result: Result<T, E>) -> Result<T, (Result<T, E>, Fault)>
+    where
+        C: Classifier<T, E>,
+    {
+        match (self.classifier.classify(&result), result) {
+            (None, Ok(value)) => {
+                self.decision.succeeded();
+                Ok(value)
+            }
+            (fault, result) => Err((result, fault.unwrap_or_else(Fault::declined))),
+        }
+    }
+
+    pub(super) fn fail<T>(&mut self, result: Result<T, E>, fault: Fault) -> Setback<T> {
+        let held = match result {
+            Ok(value) => (fault.verdict() != Verdict::Pending).then_some(value),
+            Err(error) => {
+                (self.last, self.last_is_fresh) = (Some(error), true);
+                None
+            }
+        };
+        Setback { next: self.decision.failed(fault), held }
+    }
+
+    /// Gives the hook what it is told of a retry.
+    pub(super) fn with_retry<R>(
+        &mut self,
+        wait: Wait,
+        run: impl FnOnce(&mut H, Retry<'_, E>) -> R,
+    ) -> R {
+        let error = self.last.as_ref().filter(|_| self.last_is_fresh);
+        run(&mut self.hook, Retry { attempt: self.decision.attempts(), delay: wait.delay, error })
+    }
+
+    #[cfg(any(feature = "tokio", feature = "futures-timer"))]
+    pub(super) fn forget_last(&mut self) {
+        self.last = None;
+    }
+
+    pub(super) fn hook_failed<T>(&mut self, error: E) -> Setback<T> {
+        self.last = Some(error);
+        Setback { next: self.decision.stop_for_hook(), held: None }
+    }
+
+    /// The wait to make, or what the caller gets.
+    pub(super) fn resolve<T>(
+        &mut self,
+        Setback { next, held }: Setback<T>,
+    ) -> Result<(Wait, Option<T>), Result<T, Error<E>>>
+    where
+        C: Classifier<T, E>,
+    {
+        match next {
+            Next::Wait(wait) => Ok((wait, held)),
+            Next::Stop(stopped) => {
+                let last = self.last.take();
+                Err(held.ok_or_else(|| Error::new(stopped, last, self.classifier.as_error())))
+            }
+        }
+    }
+}

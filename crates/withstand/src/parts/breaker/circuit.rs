@@ -1,0 +1,243 @@
+//! Shares the state machine among threads: the lock, the paths around it, and the listeners.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use smol_str::SmolStr;
+
+use super::board::Board;
+use super::counts::Outcome;
+use super::machine::{Change, Machine, Phase, Setup, Ticket};
+use super::rejected::Rejected;
+use super::window::Window;
+use crate::parts::clock::Clock;
+use crate::parts::event::EventKind;
+use crate::parts::fault::Health;
+use crate::parts::report::{Listen, Listener, report, shielded};
+use crate::parts::state::State;
+use crate::parts::sync::{Mutex, MutexGuard, Ordering};
+
+#[derive(Debug)]
+pub(crate) struct Circuit {
+    board: Board,
+    /// The size of a window of calls. Other windows have none, and count admissions instead.
+    window_calls: Option<u32>,
+    pub(super) setup: Setup,
+    guarded: Mutex<Guarded>,
+}
+
+#[derive(Debug)]
+struct Guarded {
+    machine: Machine,
+    audience: Audience,
+    seeded: bool,
+    /// Some thread is telling the audience of changes, and will tell it of any new ones too.
+    announcing: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Audience {
+    pub(super) name: SmolStr,
+    pub(super) own: Option<Listener>,
+    /// Weak, so that a breaker does not collect the listeners of short-lived policies.
+    policies: Vec<Weak<dyn Listen>>,
+}
+
+/// Names one half-open period of one breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Trial {
+    circuit: usize,
+    generation: u64,
+}
+
+impl Circuit {
+    pub(super) fn new(setup: Setup, audience: Audience, seed: Option<u64>) -> Self {
+        let mut machine = Machine::new(&setup);
+        seed.into_iter().for_each(|seed| machine.cool_down.rng.seed(seed));
+        let board = Board::new(&machine, setup.clock.now());
+        let guarded = Guarded { machine, audience, seeded: seed.is_some(), announcing: false };
+        let window_calls = match setup.rules.window() {
+            Window::Calls(size) => Some(size),
+            _ => None,
+        };
+        Self { board, window_calls, setup, guarded: Mutex::new(guarded) }
+    }
+
+    /// Takes from a policy whatever the breaker was not given itself.
+    pub(crate) fn join_policy(
+        &self,
+        name: &SmolStr,
+        clock: Option<&Arc<dyn Clock>>,
+        seed: Option<u64>,
+        listener: Option<&Listener>,
+    ) {
+        let mut guarded = self.guarded.lock();
+        let Guarded { machine, audience, seeded, .. } = &mut *guarded;
+        if audience.name.is_empty() {
+            audience.name = name.clone();
+        }
+        if let Some(seed) = seed.filter(|_| !*seeded) {
+            machine.cool_down.rng.seed(seed);
+            *seeded = true;
+        }
+        if let Some(listener) = listener.map(Arc::downgrade) {
+            audience.policies.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&listener));
+            audience.policies.push(listener);
+        }
+        let new_clock = clock.is_some_and(|clock| self.setup.clock.adopt(clock));
+        if new_clock && self.window_calls.is_none() && machine.state() == State::Closed {
+            // The buckets were laid out on the old clock.
+            machine.close(&self.setup);
+            self.board.publish(machine);
+        }
+    }
+
+    /// Admits a call if the breaker is closed.
+    #[inline]
+    pub(crate) fn admit_if_closed(&self) -> Option<Ticket> {
+        let status = self.board.status();
+        if !status.is_closed() {
+            return None;
+        }
+        if self.window_calls.is_none() {
+            self.board.stripe().admitted.fetch_add(1, Ordering::Relaxed);
+        }
+        Some(Ticket { generation: status.generation(), probe: None })
+    }
+
+    #[inline]
+    pub(crate) fn admit(&self) -> Result<Ticket, Rejected> {
+        if let Some(ticket) = self.admit_if_closed() {
+            return Ok(ticket);
+        }
+        let Some(rejected) = self.cooling_down() else { return self.admit_locked() };
+        self.board.stripe().rejected.fetch_add(1, Ordering::Relaxed);
+        Err(rejected)
+    }
+
+    #[cold]
+    fn admit_locked(&self) -> Result<Ticket, Rejected> {
+        self.update(|machine, setup| {
+            machine.admit(setup).ok_or_else(|| match machine.phase {
+                Phase::Open { until } => Rejected::open(
+                    until.map(|until| until.saturating_duration_since(setup.clock.now())),
+                ),
+                _ => Rejected::HALF_OPEN,
+            })
+        })
+    }
+
+    /// The rejection that a call would get now because the breaker is open.
+    #[inline]
+    pub(crate) fn cooling_down(&self) -> Option<Rejected> {
+        let status = self.board.status();
+        if !status.is_open() {
+            return None;
+        }
+        let left = self.board.time_left(|| self.setup.clock.now());
+        // The horizon belongs to this state only if the state has not changed since.
+        let still_open = left.is_none_or(|left| left > 0) && self.board.status() == status;
+        still_open.then(|| Rejected::open(left.map(|left| Duration::from_nanos(left as u64))))
+    }
+
+    pub(crate) fn is_current(&self, ticket: Ticket) -> bool {
+        let status = self.board.status();
+        let current = status.is_closed() && status.generation() == ticket.generation;
+        current || self.update(|machine, _| machine.generation == ticket.generation)
+    }
+
+    /// The half-open period that `ticket` probes or, without one, the latest generation.
+    pub(crate) fn trial(&self, ticket: Option<Ticket>) -> Trial {
+        let generation = ticket.map_or_else(|| self.board.status().generation(), |t| t.generation);
+        Trial { circuit: std::ptr::from_ref(self).addr(), generation }
+    }
+
+    #[inline]
+    pub(crate) fn slow_after(&self) -> Option<Duration> {
+        self.setup.rules.slow_after
+    }
+
+    #[inline]
+    pub(crate) fn record(&self, ticket: Ticket, outcome: Outcome) {
+        if !(outcome == Outcome::SUCCESS && self.count_success(ticket)) {
+            self.record_locked(ticket, outcome);
+        }
+    }
+
+    /// Counts a quick success without the lock, if it can. The next holder of the lock collects
+    /// it before anything else, so its order among failures is kept.
+    #[inline]
+    fn count_success(&self, ticket: Ticket) -> bool {
+        let status = self.board.status();
+        if status.is_saturated() {
+            return true;
+        }
+        if !status.is_closed()
+            || status.generation() != ticket.generation
+            || self.board.time_left(|| self.setup.clock.now()).is_some_and(|left| left <= 0)
+        {
+            return false;
+        }
+        let waiting = self.board.stripe().succeeded.fetch_add(1, Ordering::Relaxed) + 1;
+        if self.window_calls.is_some_and(|size| waiting >= size.into()) {
+            self.collect();
+        }
+        true
+    }
+
+    /// Lets the machine see that its window is full of successes.
+    #[cold]
+    fn collect(&self) {
+        self.update(|_, _| ());
+    }
+
+    #[inline(never)]
+    fn record_locked(&self, ticket: Ticket, outcome: Outcome) {
+        let predicate = self.setup.rules.predicate.as_ref();
+        let to_ask = self.update(|machine, setup| {
+            machine.record(setup, ticket, outcome);
+            let failed_while_closed =
+                outcome.health == Health::Failure && machine.generation == ticket.generation;
+            predicate.filter(|_| failed_while_closed).map(|ask| (ask, machine.counts(setup)))
+        });
+        if to_ask.is_some_and(|(ask, counts)| shielded(|| ask.0(&counts)) == Some(true)) {
+            self.update(|machine, setup| {
+                if machine.generation == ticket.generation {
+                    machine.trip(setup);
+                }
+            });
+        }
+    }
+
+    /// Brings the machine up to date, lets `change` act on it, and makes the result known.
+    #[inline]
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut Machine, &Setup) -> R) -> R {
+        let mut guarded = self.guarded.lock();
+        self.board.drain(&mut guarded.machine);
+        guarded.machine.catch_up(&self.setup);
+        let result = change(&mut guarded.machine, &self.setup);
+        self.board.publish(&guarded.machine);
+        if !guarded.machine.changes.is_empty() && !guarded.announcing {
+            self.announce(guarded);
+        }
+        result
+    }
+
+    /// Tells the audience of each change in order, outside the lock.
+    #[cold]
+    fn announce<'a>(&'a self, mut guarded: MutexGuard<'a, Guarded>) {
+        guarded.announcing = true;
+        while let Some(Change { from, to, rejected }) = guarded.machine.changes.pop_front() {
+            let Audience { name, own, policies } = guarded.audience.clone();
+            drop(guarded);
+            shielded(|| {
+                let listeners: Vec<_> =
+                    own.into_iter().chain(policies.iter().filter_map(Weak::upgrade)).collect();
+                report(&name, EventKind::StateChanged { from, to, rejected }, &listeners);
+            });
+            guarded = self.guarded.lock();
+        }
+        guarded.machine.changes.shrink_to_fit();
+        guarded.announcing = false;
+    }
+}

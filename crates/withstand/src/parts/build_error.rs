@@ -1,0 +1,53 @@
+use std::fmt;
+use std::time::Duration;
+
+/// A setting that makes no sense, refused by a builder.
+///
+/// ```
+/// let error = withstand::Policy::builder("payments").attempts(0).build().unwrap_err();
+/// assert_eq!(error.setting(), "attempts");
+/// assert_eq!(
+///     error.to_string(),
+///     "`attempts` must be at least 1, since it includes the first try; \
+///      for example `.attempts(3)`",
+/// );
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BuildError {
+    setting: &'static str,
+    rule: &'static str,
+    example: &'static str,
+}
+
+impl BuildError {
+    /// The name of the setting that was refused.
+    pub fn setting(&self) -> &'static str {
+        self.setting
+    }
+}
+
+impl fmt::Display for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { setting, rule, example } = self;
+        write!(f, "`{setting}` {rule}; for example `{example}`")
+    }
+}
+
+impl std::error::Error for BuildError {}
+
+pub(crate) fn require(
+    holds: bool,
+    setting: &'static str,
+    rule: &'static str,
+    example: &'static str,
+) -> Result<(), BuildError> {
+    if holds { Ok(()) } else { Err(BuildError { setting, rule, example }) }
+}
+
+pub(crate) fn require_nonzero(
+    duration: Option<Duration>,
+    setting: &'static str,
+    example: &'static str,
+) -> Result<(), BuildError> {
+    require(duration != Some(Duration::ZERO), setting, "must be longer than zero", example)
+}

@@ -1,0 +1,93 @@
+//! Monotonic time, and arithmetic on it that cannot overflow.
+
+mod manual;
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+pub use manual::ManualClock;
+
+/// A future from a [`Clock`], which completes at a given time.
+pub type Sleep = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// A source of time and of waits, in place of the system's.
+///
+/// Blocking calls use the same futures, and park their thread on them.
+pub trait Clock: Send + Sync + 'static {
+    /// The current time. It never goes back.
+    fn now(&self) -> Instant;
+
+    /// Completes once the time is `at` or later. It times attempts out.
+    fn wake_at(&self, at: Instant) -> Sleep;
+
+    /// The wait between two attempts. Nothing else of the call is running, so a test clock can
+    /// jump ahead here.
+    fn sleep_until(&self, at: Instant) -> Sleep {
+        self.wake_at(at)
+    }
+}
+
+impl fmt::Debug for dyn Clock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Clock")
+    }
+}
+
+/// The system's time, which follows `tokio::time::pause`.
+#[inline]
+pub(crate) fn system_now() -> Instant {
+    #[cfg(feature = "tokio")]
+    return tokio::time::Instant::now().into_std();
+    #[cfg(not(feature = "tokio"))]
+    return Instant::now();
+}
+
+/// The clock of a shared part: its own if it was given one, else that of the first policy that has
+/// one, else the system's.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PartClock(OnceLock<Arc<dyn Clock>>);
+
+impl PartClock {
+    pub(crate) fn of(clock: impl Clock) -> Self {
+        Self(OnceLock::from(Arc::new(clock) as Arc<dyn Clock>))
+    }
+
+    /// Returns whether the clock was taken.
+    pub(crate) fn adopt(&self, clock: &Arc<dyn Clock>) -> bool {
+        self.0.set(Arc::clone(clock)).is_ok()
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Instant {
+        self.now_or(system_now)
+    }
+
+    #[inline]
+    pub(crate) fn now_or(&self, system: impl FnOnce() -> Instant) -> Instant {
+        self.0.get().map_or_else(system, |clock| clock.now())
+    }
+}
+
+/// Stands for "never". Some platforms cannot represent instants much further off.
+const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
+
+#[inline]
+pub(crate) fn after(start: Instant, span: Duration) -> Instant {
+    start.checked_add(span.min(FOREVER)).unwrap_or(start)
+}
+
+#[inline]
+pub(crate) fn nanos(span: Duration) -> u64 {
+    span.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// The lesser of two limits, either of which may be absent.
+#[inline]
+pub(crate) fn tighter<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        (a, b) => a.or(b),
+    }
+}

@@ -1,0 +1,19 @@
+//! The first floor: parts that work alone. None of them sleeps.
+
+pub(crate) mod backoff;
+pub(crate) mod breaker;
+pub(crate) mod budget;
+pub(crate) mod build_error;
+pub(crate) mod cancel;
+pub mod classify;
+pub(crate) mod clock;
+pub(crate) mod error;
+pub(crate) mod event;
+pub(crate) mod fault;
+#[cfg(feature = "tracing")]
+mod log;
+pub(crate) mod report;
+pub mod scope;
+pub(crate) mod state;
+pub(crate) mod stop;
+mod sync;

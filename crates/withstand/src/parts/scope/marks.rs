@@ -1,0 +1,107 @@
+//! What inner calls tell the attempts around them.
+
+use std::ops::{Add, Neg, Sub};
+use std::sync::Arc;
+
+use crate::parts::cancel::CancelToken;
+use crate::parts::sync::Mutex;
+
+/// Counters, not flags: a call adds its mark before it runs and takes it back if that proves
+/// needless. So a call that is dropped, or is still running elsewhere, has already left its mark.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Marks {
+    effects: i32,
+    vain_retries: i32,
+}
+
+impl Marks {
+    pub(crate) const NONE: Self = Self { effects: 0, vain_retries: 0 };
+    /// An attempt that must not be repeated may have run.
+    pub(crate) const EFFECT: Self = Self { effects: 1, vain_retries: 0 };
+    /// A call has retried, and has not succeeded.
+    pub(crate) const VAIN_RETRY: Self = Self { effects: 0, vain_retries: 1 };
+
+    pub(crate) fn has_effect(self) -> bool {
+        self.effects != 0
+    }
+
+    pub(crate) fn has_vain_retry(self) -> bool {
+        self.vain_retries > 0
+    }
+
+    pub(crate) fn only_vain_retries(self) -> Self {
+        Self { effects: 0, ..self }
+    }
+}
+
+impl Add for Marks {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self {
+            effects: self.effects.wrapping_add(other.effects),
+            vain_retries: self.vain_retries.wrapping_add(other.vain_retries),
+        }
+    }
+}
+
+impl Neg for Marks {
+    type Output = Self;
+
+    #[inline]
+    fn neg(self) -> Self {
+        Self {
+            effects: self.effects.wrapping_neg(),
+            vain_retries: self.vain_retries.wrapping_neg(),
+        }
+    }
+}
+
+impl Sub for Marks {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        self + -other
+    }
+}
+
+/// Joins a call to the tasks that its scope was carried into.
+#[derive(Debug, Default)]
+pub(crate) struct Link {
+    /// Cancelled when the call is dropped or cancelled, so that those tasks stop too.
+    pub(crate) abandoned: CancelToken,
+    heard: Mutex<Heard>,
+}
+
+#[derive(Debug, Default)]
+struct Heard {
+    marks: Marks,
+    enclosing: Option<Arc<Link>>,
+}
+
+impl Link {
+    pub(super) fn marks(&self) -> Marks {
+        self.heard.lock().marks
+    }
+
+    pub(super) fn mark(&self, marks: Marks) {
+        let mut heard = self.heard.lock();
+        heard.marks = heard.marks + marks;
+        if let Some(enclosing) = &heard.enclosing {
+            enclosing.mark(marks);
+        }
+    }
+
+    /// Passes all marks, past and future, on to an enclosing call. Only the first use counts.
+    pub(super) fn attach(&self, enclosing: impl FnOnce() -> Option<Arc<Link>>) {
+        let mut heard = self.heard.lock();
+        if heard.enclosing.is_none()
+            && let Some(enclosing) = enclosing()
+        {
+            enclosing.mark(heard.marks);
+            heard.enclosing = Some(enclosing);
+        }
+    }
+}

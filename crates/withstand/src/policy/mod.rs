@@ -1,0 +1,98 @@
+//! A policy: settings and shared parts, which the decision reads and the drivers run.
+
+mod builder;
+mod plan;
+mod settings;
+
+use std::sync::Arc;
+
+pub use builder::PolicyBuilder;
+pub(crate) use plan::Plan;
+pub use settings::InnerRetries;
+
+use crate::parts::breaker::Breaker;
+use crate::parts::budget::Budget;
+
+/// How calls to one service are retried, limited and cut off. It serves any operation, blocking or
+/// async.
+///
+/// Make one for each service and keep it: the breaker and the budget learn from earlier calls.
+/// Clones share them.
+///
+/// | Start from | Attempts | Delays | Time limit | Breaker and budget |
+/// |---|---|---|---|---|
+/// | [`new`](Self::new) | 4 | from 100 ms, doubling | none | fail fast |
+/// | [`retry`](Self::retry) | 4 | from 100 ms, doubling | none | none |
+/// | [`interactive`](Self::interactive) | 3 | from 25 ms, doubling | 2 s | fail fast |
+/// | [`batch`](Self::batch) | 15 | from 1 s, doubling to 1 min | none | waited out |
+///
+/// ```
+/// let config = withstand::Policy::new("config");
+/// let bytes = config.call_blocking(|| std::fs::read("Cargo.toml"))?;
+/// # assert!(!bytes.is_empty());
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Policy(pub(crate) Arc<Plan>);
+
+impl Policy {
+    /// Safe defaults: four attempts with jittered delays, a retry budget and a breaker. It
+    /// interrupts nothing until it is given a time limit.
+    pub fn new(name: impl AsRef<str>) -> Self {
+        PolicyBuilder::new(name).build_unchecked()
+    }
+
+    /// Plain retrying with no shared state, cheap enough to make for one call.
+    pub fn retry(name: impl AsRef<str>) -> Self {
+        PolicyBuilder::retry(name).build_unchecked()
+    }
+
+    /// For a person who is waiting: three quick attempts within two seconds.
+    pub fn interactive(name: impl AsRef<str>) -> Self {
+        PolicyBuilder::interactive(name).build_unchecked()
+    }
+
+    /// For work that must get done: fifteen attempts over five to ten minutes. It waits out an open
+    /// breaker, a spent budget and a hint of up to an hour, and leaves inner policies alone.
+    pub fn batch(name: impl AsRef<str>) -> Self {
+        PolicyBuilder::batch(name).build_unchecked()
+    }
+
+    /// Starts from the settings of [`Policy::new`]. [`PolicyBuilder`] can start from the others.
+    pub fn builder(name: impl AsRef<str>) -> PolicyBuilder {
+        PolicyBuilder::new(name)
+    }
+
+    /// Starts a policy with this one's settings, which shares its breaker and budget.
+    ///
+    /// A shorter deadline on the variant is that caller's own: an attempt that it cuts off does not
+    /// count against the service.
+    ///
+    /// ```
+    /// use withstand::{Policy, State};
+    ///
+    /// let search = Policy::new("search");
+    /// let suggestions = search.variant().attempts(1).build()?;
+    /// search.breaker().unwrap().open();
+    /// assert_eq!(suggestions.breaker().unwrap().state(), State::Open);
+    /// # Ok::<(), withstand::BuildError>(())
+    /// ```
+    pub fn variant(&self) -> PolicyBuilder {
+        PolicyBuilder::variant_of(&self.0)
+    }
+
+    /// The name in logs and errors.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The breaker, if there is one.
+    pub fn breaker(&self) -> Option<Breaker> {
+        self.0.breaker.clone()
+    }
+
+    /// The retry budget, if there is one.
+    pub fn budget(&self) -> Option<Budget> {
+        self.0.budget.clone()
+    }
+}

@@ -1,0 +1,109 @@
+//! A policy's settings as plain data, and the one function that checks them.
+
+use std::time::Duration;
+
+use crate::parts::backoff::{Backoff, Jitter};
+use crate::parts::build_error::{BuildError, require, require_nonzero};
+
+/// What a policy allows the policies that run inside its attempts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum InnerRetries {
+    /// They retry until one has retried in vain. During this policy's retries after that, they
+    /// make one attempt each, so that attempts add and do not multiply.
+    Add,
+    /// They always make one attempt.
+    FailFast,
+    /// They retry as they would alone.
+    LeaveAlone,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    /// `None` is unlimited.
+    pub(crate) attempts: Option<u32>,
+    pub(crate) backoff: Backoff,
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) attempt_timeout: Option<Duration>,
+    pub(crate) retry_for: Option<Duration>,
+    pub(crate) max_hint: Duration,
+    pub(crate) healthy_after: Option<Duration>,
+    pub(crate) wait_out: Option<bool>,
+    pub(crate) inner_retries: Option<InnerRetries>,
+    pub(crate) ignore_outer: bool,
+    pub(crate) breaker_per_attempt: bool,
+}
+
+impl Settings {
+    pub(crate) fn standard() -> Self {
+        Self {
+            attempts: Some(4),
+            backoff: Backoff::exponential(Duration::from_millis(100)).max(Duration::from_secs(10)),
+            deadline: None,
+            attempt_timeout: None,
+            retry_for: None,
+            max_hint: Duration::from_secs(60),
+            healthy_after: None,
+            wait_out: None,
+            inner_retries: None,
+            ignore_outer: false,
+            breaker_per_attempt: false,
+        }
+    }
+
+    pub(crate) fn interactive() -> Self {
+        Self {
+            attempts: Some(3),
+            backoff: Backoff::exponential(Duration::from_millis(25))
+                .max(Duration::from_millis(250)),
+            deadline: Some(Duration::from_secs(2)),
+            ..Self::standard()
+        }
+    }
+
+    pub(crate) fn batch() -> Self {
+        Self {
+            attempts: Some(15),
+            backoff: Backoff::exponential(Duration::from_secs(1)).jitter(Jitter::Equal),
+            max_hint: Duration::from_secs(3600),
+            wait_out: Some(true),
+            inner_retries: Some(InnerRetries::LeaveAlone),
+            ..Self::standard()
+        }
+    }
+
+    // Unlimited attempts are for loops that are meant to keep going, so they change three defaults.
+
+    pub(crate) fn waits_out(&self) -> bool {
+        self.wait_out.unwrap_or(self.attempts.is_none())
+    }
+
+    pub(crate) fn healthy_after(&self) -> Option<Duration> {
+        self.healthy_after.or(self.attempts.is_none().then_some(Duration::from_secs(60)))
+    }
+
+    pub(crate) fn inner_retries(&self) -> InnerRetries {
+        let endless = self.attempts.is_none() && self.deadline.or(self.retry_for).is_none();
+        self.inner_retries.unwrap_or(if endless {
+            InnerRetries::LeaveAlone
+        } else {
+            InnerRetries::Add
+        })
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), BuildError> {
+        require(
+            self.attempts != Some(0),
+            "attempts",
+            "must be at least 1, since it includes the first try",
+            ".attempts(3)",
+        )?;
+        self.backoff.validate("backoff")?;
+        require_nonzero(self.deadline, "deadline", ".deadline(Duration::from_secs(10))")?;
+        let attempt_timeout = ".attempt_timeout(Duration::from_secs(2))";
+        require_nonzero(self.attempt_timeout, "attempt_timeout", attempt_timeout)?;
+        require_nonzero(self.retry_for, "retry_for", ".retry_for(Duration::from_secs(30))")?;
+        let healthy_after = ".healthy_after(Duration::from_secs(60))";
+        require_nonzero(self.healthy_after, "healthy_after", healthy_after)
+    }
+}
