@@ -59,6 +59,6 @@ impl Future for Reply {
 }
 
 /// Stands in for a peer's zero delay, for which tokio's timer would take a millisecond.
-pub fn yield_once(_: Duration) -> impl Future<Output = ()> + Send + use<> {
-    async { _ = Service::PENDING_ONCE.call(0).await }
+pub async fn yield_once(_: Duration) {
+    _ = Service::PENDING_ONCE.call(0).await;
 }

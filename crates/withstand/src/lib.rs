@@ -1,4 +1,122 @@
-//! Withstand.
+//! Keeps a program working while the services that it calls are failing, and keeps it from making
+//! their failure worse. One [`Policy`] holds retries, a circuit breaker, a retry budget and time
+//! limits, and serves blocking and async operations alike.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> std::io::Result<()> {
+//! # let server = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+//! # let address = server.local_addr()?;
+//! use withstand::Policy;
+//!
+//! let inventory = Policy::new("inventory"); // make it once, and keep it
+//! let stream = inventory.call(|| tokio::net::TcpStream::connect(address)).await?;
+//! let bytes = inventory.call_blocking(|| std::fs::read("Cargo.toml"))?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Cookbook
+//!
+//! ## Say which errors are worth retrying
+//!
+//! [`std::io::Error`] knows. Your own type can implement [`Classify`], or a call can say:
+//!
+//! ```
+//! # let policy = withstand::Policy::new("api");
+//! # #[derive(Debug)] struct ApiError { status: u16 }
+//! # fn balance() -> Result<u64, ApiError> { Ok(7) }
+//! let result = policy.when(|e: &ApiError| e.status == 503).call_blocking(balance);
+//! # assert_eq!(result.unwrap(), 7);
+//! ```
+//!
+//! For `anyhow` and boxed errors there is [`by_source`](Call::by_source). [`Call`] has all the
+//! options of one call.
+//!
+//! ## Limit the time
+//!
+//! Nothing is interrupted until you ask, since only you know how long the work takes.
+//!
+//! ```
+//! # use {std::time::Duration, withstand::Policy};
+//! let search = Policy::builder("search")
+//!     .deadline(Duration::from_secs(10)) // the whole call, with its waits
+//!     .attempt_timeout(Duration::from_secs(2))
+//!     .build()?;
+//! # Ok::<(), withstand::BuildError>(())
+//! ```
+//!
+//! ## Call something that must not happen twice
+//!
+//! ```
+//! # use {std::io, withstand::{Policy, Stop}};
+//! # let payments = Policy::new("payments");
+//! # fn charge() -> io::Result<()> { Err(io::ErrorKind::ConnectionReset.into()) }
+//! let error = payments.not_idempotent().call_blocking(charge).unwrap_err();
+//! assert_eq!(error.reason(), Stop::NotIdempotent);
+//! assert!(error.may_have_run());
+//! ```
+//!
+//! ## Poll until something is ready
+//!
+//! ```
+//! # use {std::time::Duration, withstand::PolicyBuilder};
+//! # let mut states = ["starting", "running"].into_iter();
+//! # let mut job_state = || std::io::Result::Ok(states.next().unwrap());
+//! let poll = PolicyBuilder::retry("job")
+//!     .unlimited_attempts()
+//!     .backoff(Duration::from_millis(10))
+//!     .deadline(Duration::from_secs(60))
+//!     .build()?;
+//! poll.until(|state: &&str| *state == "running").call_blocking(|| job_state())?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! ## Reconnect until told to stop
+//!
+//! A connection that lasted a minute starts the backoff again from its first delay.
+//!
+//! ```
+//! # use withstand::{CancelToken, PolicyBuilder, Stop};
+//! let shutdown = CancelToken::new();
+//! # let connect_and_consume = || { shutdown.cancel(); Err::<(), _>("dropped") };
+//! let feed = PolicyBuilder::retry("feed").unlimited_attempts().build()?;
+//! let ended = feed.retry_all().cancel_on(&shutdown).call_blocking(connect_and_consume);
+//! assert_eq!(ended.unwrap_err().reason(), Stop::Cancelled);
+//! # Ok::<(), withstand::BuildError>(())
+//! ```
+//!
+//! ## And for the rest
+//!
+//! | To | See |
+//! |---|---|
+//! | Borrow `&mut` in an async operation | `Policy::begin` |
+//! | Refresh a token before a retry | [`Call::before_retry_async`] |
+//! | Return your own error type | [`Error::into_inner`] |
+//! | Read the attempt number or the time left | [`scope`] |
+//! | Use a part alone | [`Breaker`], [`Budget`], [`Backoff`], [`Decision`] |
+//! | Test without sleeping | `tokio::time::pause`, or [`ManualClock`] |
+//!
+//! # Features
+//!
+//! | Feature | Default | Gives |
+//! |---|---|---|
+//! | `tokio` | yes | Async calls, timed by tokio |
+//! | `tracing` | yes | Logs |
+//! | `futures-timer` | no | Async calls on any other executor |
+//!
+//! With no features, calls are blocking only.
+
+/// Compiles and runs the Rust in the README and the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../../docs/policies.md")]
+    struct Policies;
+    #[doc = include_str!("../../../docs/breaker.md")]
+    struct Breaker;
+}
 
 mod decision;
 mod drivers;

@@ -3,13 +3,12 @@
 use std::time::{Duration, Instant};
 
 use super::history::Token;
-use super::terms::Repeat;
 use super::{Decision, Next, Phase};
 use crate::parts::breaker::{Outcome, Rejected};
-use crate::parts::clock::{after, system_now, tighter};
+use crate::parts::clock::{Span, Stamp, after, system_now, tighter};
 use crate::parts::fault::{Fault, Verdict};
-use crate::parts::scope::frame::{self, SUPPRESSED};
-use crate::parts::scope::layer::{self, Layer};
+use crate::parts::scope::frame::{self, Head, SUPPRESSED};
+use crate::parts::scope::layer;
 use crate::parts::scope::marks::Marks;
 use crate::parts::state::State;
 use crate::parts::stop::Stop;
@@ -63,10 +62,10 @@ impl Decision<'_> {
             self.ticket = Some(ticket);
         }
         if first.timed {
-            self.span = first.limit;
-            self.started = Some(system_now());
+            self.frame.span = first.limit;
+            self.frame.started = Stamp::At(system_now());
         }
-        self.head.attempt = 1;
+        self.frame.head = Head::of(1);
         self.phase = Phase::Running;
         true
     }
@@ -139,7 +138,7 @@ impl Decision<'_> {
         self.ticket = None;
         if let Some(history) = &mut self.history {
             // What earlier attempts saw belongs to an earlier generation.
-            history.evidence = Outcome::EXCLUDED;
+            history.evidence = Outcome::Excluded;
         }
         // A call inside a probe of the same breaker is part of that probe. If it were rejected,
         // no probe could ever succeed.
@@ -156,12 +155,12 @@ impl Decision<'_> {
 
     fn open_attempt(&mut self, now: Option<Instant>) {
         let timed = self.plan.first_attempt.timed || self.terms.deadline.is_some();
-        self.started = now.or_else(|| timed.then(|| self.now()));
-        self.head.attempt = self.head.attempt.saturating_add(1);
-        self.head.flags = if self.suppresses_inner_retries() { SUPPRESSED } else { 0 };
+        self.frame.started = now.or_else(|| timed.then(|| self.now())).into();
+        let flags = if self.suppresses_inner_retries() { SUPPRESSED } else { 0 };
+        self.frame.head = Head::of(self.attempts().saturating_add(1)).with(flags);
         self.phase = Phase::Running;
         self.set_limits();
-        if self.terms.repeat != Repeat::Safe {
+        if self.terms.marks_enclosing() {
             frame::mark(Marks::EFFECT);
         }
         if let Some(history) = &mut self.history {
@@ -181,20 +180,18 @@ impl Decision<'_> {
         }
     }
 
-    /// Puts the attempt's time limit, token and trial where inner calls will find them.
+    /// Puts the attempt's time limit and trial where inner calls will find them.
     fn set_limits(&mut self) {
-        let age = self.started.zip(self.began()).map(|(now, began)| now - began);
+        let age = self.frame.started.get().zip(self.began()).map(|(now, began)| now - began);
         let left = self.deadline().map(|deadline| deadline.saturating_sub(age.unwrap_or_default()));
-        let span = tighter(left, self.plan.settings.attempt_timeout);
-        self.span = span.filter(|_| self.plan.clock.is_none());
-        let end = self.started.zip(span).map(|(started, span)| after(started, span));
-        let limit = self.plan.clock.as_ref().zip(end).map(|(clock, end)| (clock.clone(), end));
+        let span = tighter(left, self.plan.settings.attempt_timeout.map(Span::get));
+        self.frame.span = span.filter(|_| self.plan.clock().is_none()).map(Span::new);
+        let end = self.frame.started.get().zip(span).map(|(started, span)| after(started, span));
+        let limit = self.plan.clock().zip(end).map(|(clock, end)| (clock.clone(), end));
         let probe = self.ticket.filter(|ticket| ticket.is_probe());
         let trial = self.plan.circuit().zip(probe).map(|(circuit, _)| circuit.trial(probe));
-        let cancel = self.terms.cancel.as_ref();
-        if self.frame.layer.is_some() || limit.is_some() || trial.is_some() || cancel.is_some() {
-            let layer =
-                self.frame.layer.get_or_insert_with(|| Layer::cancelled_by(cancel.cloned()));
+        if self.frame.layer.is_some() || limit.is_some() || trial.is_some() {
+            let layer = self.frame.layer.get_or_insert_default();
             (layer.limit, layer.trial) = (limit, trial);
         }
     }

@@ -1,8 +1,9 @@
 //! The ways that a call ends. Each settles with the breaker and the budget, and reports once.
 
+use std::time::Duration;
+
 use super::admission::Barrier;
 use super::history::Token;
-use super::terms::Repeat;
 use super::time::Cause;
 use super::{Decision, Next, Phase};
 use crate::parts::breaker::Outcome;
@@ -10,7 +11,7 @@ use crate::parts::event::EventKind;
 use crate::parts::fault::{Fault, Health};
 use crate::parts::scope::frame;
 use crate::parts::scope::marks::Marks;
-use crate::parts::stop::{Detail, Stop, Stopped};
+use crate::parts::stop::{Account, Stop, Stopped};
 
 impl Decision<'_> {
     /// The attempt succeeded, which ends the call.
@@ -18,10 +19,10 @@ impl Decision<'_> {
     pub fn succeeded(&mut self) {
         self.phase = Phase::Finished;
         if self.ticket.is_some() {
-            self.tell_breaker(Outcome { health: Health::Success, slow: self.attempt_is_slow() });
+            self.tell_breaker(Outcome::new(Health::Success, self.attempt_is_slow()));
         }
         self.credit_budget();
-        if self.history.is_some() || self.plan.listener.is_some() {
+        if self.history.is_some() || self.plan.extras.is_some() {
             self.report_success();
         }
     }
@@ -29,7 +30,7 @@ impl Decision<'_> {
     #[inline(never)]
     fn report_success(&self) {
         if self.history.as_ref().is_some_and(|history| history.marked_retry) {
-            frame::mark(-Marks::VAIN_RETRY);
+            frame::mark(Marks::VAIN_RETRY.undone());
         }
         self.plan.report(EventKind::Succeeded { attempts: self.attempts() });
     }
@@ -69,54 +70,42 @@ impl Decision<'_> {
     }
 
     pub(super) fn stop_at(&mut self, barrier: Barrier) -> Next {
-        let mut stopped = self.finish((barrier.reason, None));
-        stopped.retry_after = stopped.retry_after.max(barrier.retry_after);
-        self.report_stop(stopped)
+        self.finish((barrier.reason, None), barrier.retry_after)
     }
 
     pub(super) fn stop(&mut self, cause: Cause) -> Next {
-        let stopped = self.finish(cause);
-        self.report_stop(stopped)
+        self.finish(cause, None)
     }
 
-    fn report_stop(&self, stopped: Stopped) -> Next {
-        let nested = frame::head().attempt != 0;
-        self.plan.report(EventKind::Stopped { stopped: &stopped, nested });
-        Next::Stop(stopped)
-    }
-
-    fn finish(&mut self, (reason, limit): Cause) -> Stopped {
+    fn finish(&mut self, (reason, limit): Cause, retry_after: Option<Duration>) -> Next {
         let cut_off = matches!(self.phase, Phase::Running | Phase::Executing);
         self.settle();
-        let detail = (self.attempts() > 0 || limit.is_some()).then(|| {
-            let inner_effect = self.frame.marks().has_effect();
-            let (repeat, history) = (self.terms.repeat, self.history());
-            let may_have_run = history.may_have_run || cut_off;
-            Box::new(Detail {
-                fault: history.fault.take(),
-                limit,
-                may_have_run: may_have_run || inner_effect,
-                unsafe_to_repeat: (may_have_run && repeat != Repeat::Safe) || inner_effect,
-                timed_out: history.timed_out,
-            })
-        });
-        let fault = detail.as_ref().and_then(|detail| detail.fault.as_ref());
-        Stopped {
+        let inner_effect = self.frame.marks().has_effect();
+        let fault = self.history.as_mut().and_then(|history| history.fault.take());
+        let may_have_run = cut_off || self.history.as_ref().is_some_and(|h| h.may_have_run);
+        let stopped = Stopped(Box::new(Account {
             policy: self.plan.name.clone(),
             reason,
+            limit,
             attempts: self.attempts(),
-            retry_after: fault.and_then(Fault::hint),
-            detail,
-        }
+            retry_after: retry_after.max(fault.as_ref().and_then(Fault::hint)),
+            fault,
+            may_have_run: may_have_run || inner_effect,
+            unsafe_to_repeat: (may_have_run && self.terms.marks_enclosing()) || inner_effect,
+            timed_out: self.history.as_ref().is_some_and(|history| history.timed_out),
+        }));
+        let nested = frame::head().attempt() != 0;
+        self.plan.report(EventKind::Stopped { stopped: &stopped, nested });
+        Next::Stop(stopped)
     }
 
     /// Gives the breaker the last evidence, and the budget a token that was not used.
     fn settle(&mut self) {
         let phase = std::mem::replace(&mut self.phase, Phase::Finished);
-        let earlier = self.history.as_ref().map_or(Outcome::EXCLUDED, |history| history.evidence);
+        let earlier = self.history.as_ref().map_or(Outcome::Excluded, |history| history.evidence);
         let outcome = match phase {
-            Phase::Executing => Outcome { health: Health::Failure, slow: self.attempt_is_slow() },
-            Phase::Running if self.attempt_is_slow() => Outcome::abandoned(true),
+            Phase::Executing => Outcome::new(Health::Failure, self.attempt_is_slow()),
+            Phase::Running if self.attempt_is_slow() => Outcome::new(Health::Failure, true),
             Phase::Running => earlier,
             _ => {
                 self.refund_token();

@@ -41,7 +41,7 @@ impl History {
             wake: None,
             backoff,
             fault: None,
-            evidence: Outcome::EXCLUDED,
+            evidence: Outcome::Excluded,
             token: Token::Free,
             may_have_run: false,
             timed_out: false,

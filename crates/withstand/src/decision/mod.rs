@@ -14,7 +14,7 @@ use terms::Terms;
 
 use crate::parts::backoff::Cursor;
 use crate::parts::breaker::Ticket;
-use crate::parts::scope::frame::{Frame, Head, Limit};
+use crate::parts::scope::frame::Frame;
 use crate::parts::stop::Stopped;
 use crate::policy::Plan;
 
@@ -68,18 +68,13 @@ pub struct Decision<'a> {
     plan: &'a Plan,
     pub(crate) terms: Terms,
     phase: Phase,
-    /// The number of the latest attempt, and the flags of its scope.
-    head: Head,
     ticket: Option<Ticket>,
-    /// When the latest attempt began, if any setting needs to know.
-    started: Option<Instant>,
-    /// How long it may run. A limit on a replaced clock is in the frame's layer instead.
-    span: Option<Duration>,
     frame: Frame,
     history: Option<Box<History>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(usize)]
 enum Phase {
     New,
     /// No attempt is running, and the call is not over.
@@ -97,10 +92,9 @@ impl<'a> Decision<'a> {
             plan,
             terms,
             phase: Phase::New,
-            head: Head::default(),
+
             ticket: None,
-            started: None,
-            span: None,
+
             frame: Frame::default(),
             history: None,
         }
@@ -109,7 +103,7 @@ impl<'a> Decision<'a> {
     /// How many attempts have been started.
     #[inline]
     pub fn attempts(&self) -> u32 {
-        self.head.attempt
+        self.frame.head.attempt()
     }
 
     /// Runs the operation, or a step of it, in the [scope](crate::scope) of the current attempt.
@@ -119,13 +113,9 @@ impl<'a> Decision<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn run_with<R>(&mut self, flags: u32, operation: impl FnOnce() -> R) -> R {
-        let head = Head { flags: self.head.flags | flags, ..self.head };
-        let limit = self.limit();
+    pub(crate) fn run_with<R>(&mut self, flags: u64, operation: impl FnOnce() -> R) -> R {
         let phase = std::mem::replace(&mut self.phase, Phase::Executing);
-        let entered = self.frame.enter(head, limit);
-        let result = operation();
-        drop(entered);
+        let result = self.frame.run(flags, self.terms.cancel.as_ref(), operation);
         self.phase = phase;
         result
     }
@@ -135,14 +125,9 @@ impl<'a> Decision<'a> {
         self.plan
     }
 
-    #[inline]
-    fn limit(&self) -> Option<Limit> {
-        Some(Limit { span: self.span?, since: self.started? })
-    }
-
     fn history(&mut self) -> &mut History {
         self.history.get_or_insert_with(|| {
-            Box::new(History::new(self.started, Cursor::new(self.plan.rng())))
+            Box::new(History::new(self.frame.started.get(), Cursor::new(self.plan.rng())))
         })
     }
 }

@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::admission::Barrier;
 use super::history::Token;
-use super::terms::Repeat;
+use super::terms::{CANCEL_SAFE, NOT_IDEMPOTENT, REPEAT_ANYWAY};
 use super::time::Cause;
 use super::{Decision, Next, Phase};
 use crate::parts::breaker::{Circuit, Outcome, Rejected};
+use crate::parts::clock::Span;
 use crate::parts::event::EventKind;
 use crate::parts::fault::{Fault, Health, Verdict};
 use crate::parts::scope::frame::{self, SUPPRESSED};
@@ -32,13 +33,13 @@ impl Decision<'_> {
         let now = self.now();
         let age = self.attempt_age(now).filter(|_| self.phase == Phase::Running);
         let passed = |limit: &Duration| age >= Some(*limit);
-        if let Some(timeout) = self.plan.settings.attempt_timeout.filter(passed) {
+        if let Some(timeout) = self.plan.settings.attempt_timeout.map(Span::get).filter(passed) {
             self.close_attempt(
                 Fault::transient()
                     .describe(format_args!("timed out (attempt_timeout = {timeout:?})")),
             );
             self.history().timed_out = true;
-            return match self.terms.cancel_safe {
+            return match self.terms.has(CANCEL_SAFE) {
                 true => self.consider_retry(Verdict::Transient, None),
                 false => self.stop((Stop::AttemptTimeout, Some(timeout))),
             };
@@ -48,7 +49,10 @@ impl Decision<'_> {
         // A service that hangs must be able to open the breaker of a policy that has only a
         // deadline. An attempt that got little of the deadline proves nothing.
         let had_time = deadline.is_some_and(|deadline| passed(&(deadline / 2)));
-        if had_time && deadline == self.plan.settings.deadline && self.plan.deadline_is_shared {
+        if had_time
+            && deadline.map(Span::new) == self.plan.settings.deadline
+            && self.plan.deadline_is_shared
+        {
             self.close_attempt(Fault::transient().named("no answer"));
         }
         self.stop((Stop::Deadline, deadline))
@@ -58,13 +62,12 @@ impl Decision<'_> {
     fn close_attempt(&mut self, fault: Fault) {
         self.phase = Phase::Between;
         let health = fault.health();
-        let outcome =
-            Outcome { health, slow: health != Health::Excluded && self.attempt_is_slow() };
+        let outcome = Outcome::new(health, self.attempt_is_slow());
         if health == Health::Success {
             self.credit_budget();
         }
-        if self.terms.repeat != Repeat::Safe && !fault.may_have_run() {
-            frame::mark(-Marks::EFFECT);
+        if self.terms.marks_enclosing() && !fault.may_have_run() {
+            frame::mark(Marks::EFFECT.undone());
         }
         if self.plan.settings.breaker_per_attempt || self.ticket.is_some_and(|t| t.is_probe()) {
             self.tell_breaker(outcome);
@@ -104,15 +107,15 @@ impl Decision<'_> {
 
     fn rules_out_retry(&self, verdict: Verdict, hint: Option<Duration>) -> Option<Cause> {
         let settings = &self.plan.settings;
-        let suppressed = frame::head().flags & SUPPRESSED != 0 && !settings.ignore_outer;
+        let suppressed = frame::head().has(SUPPRESSED) && !settings.ignore_outer;
         let reason = match verdict {
             Verdict::Permanent => Stop::Permanent,
             Verdict::Declined => Stop::Declined,
             _ if self.must_not_repeat() => Stop::NotIdempotent,
             _ if settings.attempts.is_some_and(|most| self.attempts() >= most) => Stop::Attempts,
             _ if suppressed && verdict != Verdict::Pending => Stop::Suppressed,
-            _ if hint > Some(settings.max_hint) => {
-                return Some((Stop::HintTooLong, Some(settings.max_hint)));
+            _ if hint.map(Span::new) > Some(settings.max_hint) => {
+                return Some((Stop::HintTooLong, Some(settings.max_hint.get())));
             }
             _ => return None,
         };
@@ -121,8 +124,8 @@ impl Decision<'_> {
 
     pub(super) fn must_not_repeat(&self) -> bool {
         let may_have_run = self.history.as_ref().is_some_and(|history| history.may_have_run);
-        (self.terms.repeat == Repeat::Never && may_have_run)
-            || (!self.terms.repeat_anyway && self.frame.marks().has_effect())
+        (self.terms.has(NOT_IDEMPOTENT) && may_have_run)
+            || (!self.terms.has(REPEAT_ANYWAY) && self.frame.marks().has_effect())
     }
 
     fn delay(&mut self, now: Instant, verdict: Verdict, hint: Option<Duration>) -> Duration {

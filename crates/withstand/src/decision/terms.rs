@@ -1,33 +1,39 @@
-use std::time::Duration;
-
 use crate::parts::cancel::CancelToken;
+use crate::parts::clock::Span;
 
-/// Whether an operation may be run again.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Repeat {
-    #[default]
-    Safe,
-    /// Safe under a key that was made for this call, and that an enclosing retry would replace.
-    UnderFreshKey,
-    Never,
-}
+/// The operation is not safe to repeat.
+pub(crate) const NOT_IDEMPOTENT: usize = 1;
+/// It is safe under a key that was made for this call, and that an enclosing retry would replace.
+pub(crate) const FRESH_KEY: usize = 2;
+/// Repeat even if a call inside is not idempotent.
+pub(crate) const REPEAT_ANYWAY: usize = 4;
+/// Another attempt may follow one that was cut off.
+pub(crate) const CANCEL_SAFE: usize = 8;
 
-/// What one call asks for, beyond its policy.
+/// What one call asks for, beyond its policy. Each field is one word: the compiler copies smaller
+/// ones in overlapping pieces, which stalls the processor for longer than a healthy call takes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Terms {
-    pub(crate) repeat: Repeat,
-    /// Repeat even if a call inside is not idempotent.
-    pub(crate) repeat_anyway: bool,
-    /// Another attempt may follow one that was cut off.
-    pub(crate) cancel_safe: bool,
-    pub(crate) deadline: Option<Duration>,
+    pub(crate) flags: usize,
+    pub(crate) deadline: Option<Span>,
     pub(crate) cancel: Option<CancelToken>,
 }
 
 impl Terms {
+    #[inline]
+    pub(crate) fn has(&self, any_of: usize) -> bool {
+        self.flags & any_of != 0
+    }
+
+    /// Whether enclosing attempts must not repeat this call.
+    #[inline]
+    pub(super) fn marks_enclosing(&self) -> bool {
+        self.has(NOT_IDEMPOTENT | FRESH_KEY)
+    }
+
     /// Whether the first attempt needs nothing special.
     #[inline]
     pub(super) fn are_plain(&self) -> bool {
-        self.repeat == Repeat::Safe && self.deadline.is_none() && self.cancel.is_none()
+        !self.marks_enclosing() && self.deadline.is_none() && self.cancel.is_none()
     }
 }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use super::{Decision, Next, Phase, Wait};
 use crate::parts::breaker::Circuit;
 use crate::parts::cancel::CancelToken;
-use crate::parts::clock::{after, tighter};
+use crate::parts::clock::{Span, after, tighter};
 use crate::parts::scope;
-use crate::parts::scope::frame::{self, Limit, WATCHED};
+use crate::parts::scope::frame::{self, Limit};
 use crate::parts::stop::Stop;
 
 /// A reason to stop, with the value of the setting behind it if that is a duration.
@@ -26,27 +26,20 @@ impl Decision<'_> {
             return Some(after(self.began()?, self.deadline()?));
         }
         let on_replaced_clock = || Some(self.frame.layer.as_ref()?.limit.as_ref()?.1);
-        self.limit().map(Limit::end).or_else(on_replaced_clock)
+        self.frame.limit().map(Limit::end).or_else(on_replaced_clock)
     }
 
     pub(crate) fn enclosing_cut_off(&self) -> Option<Instant> {
         scope::remaining().map(|left| after(self.plan.now(), left))
     }
 
-    /// Whether enclosing calls have limits or tokens that no driver above is watching.
-    #[inline]
-    pub(crate) fn answers_for_enclosing(&self) -> bool {
-        let head = frame::head();
-        head.is_restricted() && head.flags & WATCHED == 0
-    }
-
     /// The call's own deadline, counted from its beginning.
     pub(super) fn deadline(&self) -> Option<Duration> {
-        tighter(self.plan.settings.deadline, self.terms.deadline)
+        tighter(self.plan.settings.deadline, self.terms.deadline).map(Span::get)
     }
 
     pub(super) fn began(&self) -> Option<Instant> {
-        self.history.as_ref().map_or(self.started, |history| history.began)
+        self.history.as_ref().map_or(self.frame.started.get(), |history| history.began)
     }
 
     /// The time, taken to be no earlier than the end of the last wait. That keeps a deadline coming
@@ -64,7 +57,7 @@ impl Decision<'_> {
     }
 
     pub(super) fn attempt_age(&self, now: Instant) -> Option<Duration> {
-        Some(now.saturating_duration_since(self.started?))
+        Some(now.saturating_duration_since(self.frame.started.get()?))
     }
 
     #[inline]
@@ -88,7 +81,8 @@ impl Decision<'_> {
         } else if frame::head().is_restricted() && scope::remaining().is_some_and(|t| delay >= t) {
             Some((Stop::Deadline, None))
         } else {
-            passed(self.plan.settings.retry_for).map(|limit| (Stop::RetryFor, Some(limit)))
+            passed(self.plan.settings.retry_for.map(Span::get))
+                .map(|limit| (Stop::RetryFor, Some(limit)))
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::call::Call;
 use super::hook::BlockingHook;
-use super::run::{Run, Setback};
+use super::run::{Run, Setback, by_field};
 use super::tokens::Tokens;
 use crate::decision::{Decision, Next, Wait};
 use crate::parts::classify::{Classifier, Classify};
@@ -46,7 +46,7 @@ impl<C, H> Call<'_, C, H> {
         if !run.decision.start_plainly()
             && let Some(result) = start(&mut run, None)
         {
-            return result;
+            return by_field(result);
         }
         loop {
             run.count_attempt();
@@ -55,7 +55,7 @@ impl<C, H> Call<'_, C, H> {
                 Ok(value) => return Ok(value),
                 Err((result, fault)) => {
                     if let Some(result) = recover(&mut run, result, fault) {
-                        return result;
+                        return by_field(result);
                     }
                 }
             }
@@ -106,7 +106,7 @@ fn sleep(decision: &Decision<'_>, wait: Wait) {
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     let mut tokens = Tokens::of(decision, true);
     let plan = decision.plan();
-    if let Some(clock) = &plan.clock {
+    if let Some(clock) = plan.clock() {
         let (mut sleep, mut cx) = (clock.sleep_until(wait.until), Context::from_waker(&waker));
         while !tokens.any_cancelled(&waker) && sleep.as_mut().poll(&mut cx).is_pending() {
             thread::park();

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::hook::{AsyncHook, NoHook, PlainHook, Retry};
 use crate::decision::Decision;
-use crate::decision::terms::{Repeat, Terms};
+use crate::decision::terms::{CANCEL_SAFE, FRESH_KEY, NOT_IDEMPOTENT, REPEAT_ANYWAY, Terms};
 use crate::parts::cancel::CancelToken;
 use crate::parts::classify::{
     AskError, BySource, ErrorText, OnError, OnValue, RetryAll, Until, When, WithSource,
 };
+use crate::parts::clock::Span;
 use crate::parts::fault::Fault;
 use crate::policy::Policy;
 
@@ -139,7 +140,7 @@ impl<'a, C, H> Call<'a, C, H> {
     /// had [no effect](Fault::no_effect), and the policies around it do not repeat it either.
     #[inline]
     pub fn not_idempotent(mut self) -> Self {
-        self.terms.repeat = Repeat::Never;
+        self.terms.flags |= NOT_IDEMPOTENT;
         self
     }
 
@@ -148,7 +149,7 @@ impl<'a, C, H> Call<'a, C, H> {
     /// fixed outside them, no option is needed.
     #[inline]
     pub fn fresh_key(mut self) -> Self {
-        self.terms.repeat = Repeat::UnderFreshKey;
+        self.terms.flags |= FRESH_KEY;
         self
     }
 
@@ -156,7 +157,7 @@ impl<'a, C, H> Call<'a, C, H> {
     /// whose next attempt does new work.
     #[inline]
     pub fn repeat_anyway(mut self) -> Self {
-        self.terms.repeat_anyway = true;
+        self.terms.flags |= REPEAT_ANYWAY;
         self
     }
 
@@ -164,7 +165,7 @@ impl<'a, C, H> Call<'a, C, H> {
     /// the call, because a borrowed connection may be left in the middle of a reply.
     #[inline]
     pub fn cancel_safe(mut self) -> Self {
-        self.terms.cancel_safe = true;
+        self.terms.flags |= CANCEL_SAFE;
         self
     }
 
@@ -172,7 +173,7 @@ impl<'a, C, H> Call<'a, C, H> {
     /// off does not count against the service.
     #[inline]
     pub fn within(mut self, deadline: Duration) -> Self {
-        self.terms.deadline = Some(deadline);
+        self.terms.deadline = Some(Span::new(deadline));
         self
     }
 
@@ -193,7 +194,7 @@ impl<'a, C, H> Call<'a, C, H> {
 
     /// The call's [`Decision`], for code that does its own classifying and waiting.
     pub fn decide(self) -> Decision<'a> {
-        Decision::new(&self.policy.0, Terms { cancel_safe: true, ..self.terms })
+        Decision::new(&self.policy.0, self.cancel_safe().terms)
     }
 
     #[inline]

@@ -105,3 +105,14 @@ impl<'a, E, C, H> Run<'a, E, C, H> {
         }
     }
 }
+
+/// Takes apart a result from a cold function and builds it again. Otherwise the compiler passes the
+/// healthy call's result through the same place in memory, and the processor stalls reading it.
+#[inline(always)]
+#[expect(clippy::needless_match, reason = "the match is the point")]
+pub(super) fn by_field<T, E>(result: Result<T, Error<E>>) -> Result<T, Error<E>> {
+    match result {
+        Ok(value) => Ok(value),
+        Err(error) => Err(error),
+    }
+}

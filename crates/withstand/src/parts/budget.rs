@@ -47,14 +47,14 @@ pub struct BudgetBuilder {
 }
 
 impl BudgetBuilder {
-    /// How many tokens the bucket holds, and starts with. The default is 50, or enough for one
+    /// How many tokens the bucket holds, and starts with. The default is 40, or enough for one
     /// call's attempts if that is more.
     pub fn tokens(mut self, tokens: u32) -> Self {
         self.tokens = Some(tokens);
         self
     }
 
-    /// The tokens that a first-try success earns. The default is 0.25.
+    /// The tokens that a first-try success earns. The default is 0.22.
     pub fn earn(mut self, tokens: f64) -> Self {
         self.earn = tokens;
         self
@@ -98,7 +98,7 @@ impl Budget {
 
     /// Starts from the default settings.
     pub fn builder() -> BudgetBuilder {
-        BudgetBuilder { tokens: None, earn: 0.25, trickle: 1.0, clock: PartClock::default() }
+        BudgetBuilder { tokens: None, earn: 0.22, trickle: 1.0, clock: PartClock::default() }
     }
 
     fn with(settings: BudgetBuilder) -> Self {
@@ -151,7 +151,7 @@ impl Budget {
     }
 
     fn capacity(&self, retries: u32) -> u64 {
-        u64::from(self.0.settings.tokens.unwrap_or(retries.max(50))) * TOKEN
+        u64::from(self.0.settings.tokens.unwrap_or(retries.max(40))) * TOKEN
     }
 
     fn pay_trickle(&self, trickled: &mut Option<Instant>, now: Instant) {

@@ -1,5 +1,6 @@
 use std::fmt;
-use std::time::Duration;
+
+use super::clock::Span;
 
 /// A setting that makes no sense, refused by a builder.
 ///
@@ -45,9 +46,9 @@ pub(crate) fn require(
 }
 
 pub(crate) fn require_nonzero(
-    duration: Option<Duration>,
+    span: Option<Span>,
     setting: &'static str,
     example: &'static str,
 ) -> Result<(), BuildError> {
-    require(duration != Some(Duration::ZERO), setting, "must be longer than zero", example)
+    require(span != Some(Span::from_nanos(0)), setting, "must be longer than zero", example)
 }

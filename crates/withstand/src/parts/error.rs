@@ -27,13 +27,17 @@ pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 /// ```
 pub struct Error<E> {
     stopped: Stopped,
-    last: Option<Text<E>>,
+    last: Option<Box<Last<E>>>,
+}
+
+struct Last<E> {
+    text: Text<E>,
     as_error: Option<AsError<E>>,
 }
 
 impl<E> Error<E> {
     pub(crate) fn new(stopped: Stopped, last: Option<E>, as_error: Option<AsError<E>>) -> Self {
-        Self { stopped, last: last.map(Text), as_error }
+        Self { stopped, last: last.map(|error| Box::new(Last { text: Text(error), as_error })) }
     }
 
     /// Why the call stopped.
@@ -69,12 +73,12 @@ impl<E> Error<E> {
     /// The operation's own last error. There is none if the call was rejected, or if no attempt
     /// returned one.
     pub fn last(&self) -> Option<&E> {
-        self.last.as_ref().map(|text| &text.0)
+        self.last.as_ref().map(|last| &last.text.0)
     }
 
     /// Takes the operation's own last error.
     pub fn into_last(self) -> Option<E> {
-        self.last.map(|text| text.0)
+        self.last.map(|last| last.text.0)
     }
 
     /// Gives back plain `E`: the operation's last error or, if there is none, the one that
@@ -93,7 +97,7 @@ impl<E> Error<E> {
     /// assert_eq!(load(&withstand::Policy::new("store")), Err(StoreError::Corrupt));
     /// ```
     pub fn into_inner(self, otherwise: impl FnOnce(Stopped) -> E) -> E {
-        self.last.map_or_else(|| otherwise(self.stopped), |text| text.0)
+        self.last.map_or_else(|| otherwise(self.stopped), |last| last.text.0)
     }
 }
 
@@ -115,8 +119,8 @@ impl<E: fmt::Debug> fmt::Debug for Error<E> {
 
 impl<E: fmt::Debug + fmt::Display + 'static> StdError for Error<E> {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        let text = self.last.as_ref()?;
-        Some(match self.as_error {
+        let Last { text, as_error } = self.last.as_deref()?;
+        Some(match as_error {
             Some(as_error) => as_error(&text.0),
             None => well_known(&text.0).unwrap_or(text),
         })

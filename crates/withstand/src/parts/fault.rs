@@ -44,7 +44,11 @@ pub enum Health {
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
-pub struct Fault {
+pub struct Fault(Box<Judgement>);
+
+/// Boxed, so that "no fault" is one word on the path of a healthy call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Judgement {
     verdict: Verdict,
     health: Health,
     may_have_run: bool,
@@ -53,101 +57,102 @@ pub struct Fault {
 }
 
 impl Fault {
-    const fn new(verdict: Verdict, health: Health, description: &'static str) -> Self {
+    #[cold]
+    fn new(verdict: Verdict, health: Health, description: &'static str) -> Self {
         let description = SmolStr::new_static(description);
-        Self { verdict, health, may_have_run: true, hint: None, description }
+        Self(Box::new(Judgement { verdict, health, may_have_run: true, hint: None, description }))
     }
 
     /// Stop. For the breaker, the service answered.
-    pub const fn permanent() -> Self {
+    pub fn permanent() -> Self {
         Self::new(Verdict::Permanent, Health::Success, "permanent error")
     }
 
     /// Stop, and count neither way.
-    pub const fn declined() -> Self {
+    pub fn declined() -> Self {
         Self::new(Verdict::Declined, Health::Excluded, "unrecognised error")
     }
 
     /// Retry at once, as after a stale connection. A repeat backs off.
-    pub const fn rare() -> Self {
+    pub fn rare() -> Self {
         Self::new(Verdict::Rare, Health::Failure, "rare error")
     }
 
     /// Retry after the backoff.
-    pub const fn transient() -> Self {
+    pub fn transient() -> Self {
         Self::new(Verdict::Transient, Health::Failure, "transient error")
     }
 
     /// Not ready yet, or a write conflict: retry after the backoff, spending no budget. For the
     /// breaker, the service answered.
-    pub const fn pending() -> Self {
+    pub fn pending() -> Self {
         Self::new(Verdict::Pending, Health::Success, "not ready")
     }
 
     /// Adds the server's hint: the next attempt comes no sooner than this.
     pub fn retry_after(mut self, hint: impl Into<Option<Duration>>) -> Self {
-        self.hint = hint.into();
+        self.0.hint = hint.into();
         self
     }
 
     /// Declares that the attempt had no effect, so that even a call that is not idempotent may be
     /// repeated. Only code that saw the whole attempt can know this.
     pub fn no_effect(mut self) -> Self {
-        self.may_have_run = false;
+        self.0.may_have_run = false;
         self
     }
 
     /// Changes what the breaker counts.
     pub fn counts_as(mut self, health: Health) -> Self {
-        self.health = health;
+        self.0.health = health;
         self
     }
 
     /// Sets the words for this fault in logs and error messages: an error kind or a status. Leave
     /// out anything that may hold a secret, such as a URL.
     pub fn describe(mut self, description: impl fmt::Display) -> Self {
-        self.description = description.to_smolstr();
+        self.0.description = description.to_smolstr();
         self
     }
 
     /// [`describe`](Self::describe), without the cost of formatting.
     pub(crate) fn named(mut self, description: &'static str) -> Self {
-        self.description = SmolStr::new_static(description);
+        self.0.description = SmolStr::new_static(description);
         self
     }
 
     pub(crate) fn with_verdict(mut self, verdict: Verdict) -> Self {
-        self.verdict = verdict;
+        self.0.verdict = verdict;
         self
     }
 
     pub(crate) fn with_possible_effect(mut self) -> Self {
-        self.may_have_run = true;
+        self.0.may_have_run = true;
         self
     }
 
     /// What to do next.
     pub fn verdict(&self) -> Verdict {
-        self.verdict
+        self.0.verdict
     }
 
     /// What the breaker counts.
     pub fn health(&self) -> Health {
-        self.health
+        self.0.health
     }
 
     /// The server's hint, if it gave one.
     pub fn hint(&self) -> Option<Duration> {
-        self.hint
+        self.0.hint
     }
 
     /// Whether the attempt could have had an effect.
     pub fn may_have_run(&self) -> bool {
-        self.may_have_run
+        self.0.may_have_run
     }
 
     /// The classifier's words for this fault.
     pub fn description(&self) -> &str {
-        &self.description
+        &self.0.description
     }
 }

@@ -43,20 +43,18 @@ pub enum Stop {
 
 /// How a call stopped: an [`Error`](crate::Error) without the operation's own error.
 #[derive(Clone, Debug)]
-pub struct Stopped {
+pub struct Stopped(pub(crate) Box<Account>);
+
+/// Boxed, so that the result of a healthy call is small.
+#[derive(Clone, Debug)]
+pub(crate) struct Account {
     pub(crate) policy: SmolStr,
     pub(crate) reason: Stop,
-    pub(crate) attempts: u32,
-    pub(crate) retry_after: Option<Duration>,
-    /// Boxed to keep results small, and absent from a rejection so that it allocates nothing.
-    pub(crate) detail: Option<Box<Detail>>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Detail {
-    pub(crate) fault: Option<Fault>,
     /// The value of the setting behind the reason, where that is a duration.
     pub(crate) limit: Option<Duration>,
+    pub(crate) attempts: u32,
+    pub(crate) retry_after: Option<Duration>,
+    pub(crate) fault: Option<Fault>,
     pub(crate) may_have_run: bool,
     pub(crate) unsafe_to_repeat: bool,
     pub(crate) timed_out: bool,
@@ -65,48 +63,48 @@ pub(crate) struct Detail {
 impl Stopped {
     /// The name of the policy.
     pub fn policy(&self) -> &str {
-        &self.policy
+        &self.0.policy
     }
 
     /// Why the call stopped.
     pub fn reason(&self) -> Stop {
-        self.reason
+        self.0.reason
     }
 
     /// How many attempts were started. It is 0 for a call that was rejected.
     pub fn attempts(&self) -> u32 {
-        self.attempts
+        self.0.attempts
     }
 
     /// How long to wait before calling again, by the server's hint or the breaker's cool-down.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.retry_after
+        self.0.retry_after
     }
 
     /// The classifier's judgement of the last attempt that failed.
     pub fn fault(&self) -> Option<&Fault> {
-        self.detail.as_ref()?.fault.as_ref()
+        self.0.fault.as_ref()
     }
 
     /// Whether any attempt could have had an effect.
     pub fn may_have_run(&self) -> bool {
-        self.detail.as_ref().is_some_and(|detail| detail.may_have_run)
+        self.0.may_have_run
     }
 
     /// Whether the call ran out of time, or its last attempt did.
     pub fn is_timeout(&self) -> bool {
-        self.reason == Stop::Deadline || self.detail.as_ref().is_some_and(|detail| detail.timed_out)
+        self.0.reason == Stop::Deadline || self.0.timed_out
     }
 
     pub(crate) fn is_unsafe_to_repeat(&self) -> bool {
-        self.detail.as_ref().is_some_and(|detail| detail.unsafe_to_repeat)
+        self.0.unsafe_to_repeat
     }
 
     fn write_reason(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let limit = self.detail.as_ref().and_then(|detail| detail.limit);
-        let (words, setting) = match self.reason {
+        let limit = self.0.limit;
+        let (words, setting) = match self.0.reason {
             Stop::Permanent => return f.write_str("the fault is permanent"),
-            Stop::Attempts => return write!(f, "none is left (attempts = {})", self.attempts),
+            Stop::Attempts => return write!(f, "none is left (attempts = {})", self.0.attempts),
             Stop::Declined => ("the error is not one to retry", "classifier"),
             Stop::Deadline if limit.is_none() => ("an enclosing call is out of time", "deadline"),
             Stop::Deadline => ("out of time", "deadline"),
@@ -134,13 +132,17 @@ impl Stopped {
 
 impl fmt::Display for Stopped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plural = if self.attempts == 1 { "" } else { "s" };
-        write!(f, "policy {:?} stopped after {} attempt{plural}: ", self.policy, self.attempts)?;
+        let plural = if self.0.attempts == 1 { "" } else { "s" };
+        write!(
+            f,
+            "policy {:?} stopped after {} attempt{plural}: ",
+            self.0.policy, self.0.attempts
+        )?;
         self.write_reason(f)?;
         if let Some(fault) = self.fault() {
             write!(f, "; last fault: {}", fault.description().escape_debug())?;
         }
-        if let Some(wait) = self.retry_after {
+        if let Some(wait) = self.0.retry_after {
             write!(f, "; retry after {wait:.1?}")?;
         }
         if self.is_unsafe_to_repeat() {

@@ -8,7 +8,7 @@ use crate::parts::backoff::Backoff;
 use crate::parts::breaker::Breaker;
 use crate::parts::budget::Budget;
 use crate::parts::build_error::{BuildError, require};
-use crate::parts::clock::Clock;
+use crate::parts::clock::{Clock, Span};
 use crate::parts::event::Event;
 use crate::parts::report::join;
 
@@ -35,7 +35,7 @@ pub struct PolicyBuilder {
     default_breaker: bool,
     default_budget: bool,
     /// For a variant, the shortest deadline that still speaks for all who share the breaker.
-    shared_deadline: Option<Duration>,
+    shared_deadline: Option<Span>,
 }
 
 impl PolicyBuilder {
@@ -70,7 +70,7 @@ impl PolicyBuilder {
             plan: plan.clone(),
             default_breaker: false,
             default_budget: false,
-            shared_deadline: Some(shared.unwrap_or(Duration::MAX)),
+            shared_deadline: Some(shared.unwrap_or(Span::new(Duration::MAX))),
         }
     }
 
@@ -102,34 +102,34 @@ impl PolicyBuilder {
     /// A limit on the whole call, work and waits. It drops an async attempt. A blocking one runs to
     /// its end, and can read [`scope::remaining`](crate::scope::remaining).
     pub fn deadline(mut self, deadline: impl Into<Option<Duration>>) -> Self {
-        self.plan.settings.deadline = deadline.into();
+        self.plan.settings.deadline = deadline.into().map(Span::new);
         self
     }
 
     /// A limit on each attempt. An async attempt that passes it is dropped, as a transient fault
     /// that may have had an effect. A blocking one runs to its end.
     pub fn attempt_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
-        self.plan.settings.attempt_timeout = timeout.into();
+        self.plan.settings.attempt_timeout = timeout.into().map(Span::new);
         self
     }
 
     /// The gentle time limit: no attempt starts this long after the first, and none is interrupted.
     pub fn retry_for(mut self, limit: impl Into<Option<Duration>>) -> Self {
-        self.plan.settings.retry_for = limit.into();
+        self.plan.settings.retry_for = limit.into().map(Span::new);
         self
     }
 
     /// The longest hint from a server that is waited for. A longer one ends the call, and is
     /// returned in the error. The default is a minute.
     pub fn max_hint(mut self, longest: Duration) -> Self {
-        self.plan.settings.max_hint = longest;
+        self.plan.settings.max_hint = Span::new(longest);
         self
     }
 
     /// An attempt that ran this long before it failed was a healthy connection: the backoff starts
     /// again from its first delay.
     pub fn healthy_after(mut self, duration: Duration) -> Self {
-        self.plan.settings.healthy_after = Some(duration);
+        self.plan.settings.healthy_after = Some(Span::new(duration));
         self
     }
 
@@ -188,19 +188,20 @@ impl PolicyBuilder {
     /// Adds a listener for the events of this policy and of its breaker. It runs outside every
     /// lock, and a panic in it goes no further.
     pub fn on_event(mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        self.plan.listener = Some(join(self.plan.listener, listener));
+        let extras = self.plan.extras_mut();
+        extras.listener = Some(join(extras.listener.take(), listener));
         self
     }
 
     /// Replaces the clock and the sleeper, also for a breaker or budget that has none of its own.
     pub fn clock(mut self, clock: impl Clock) -> Self {
-        self.plan.clock = Some(Arc::new(clock));
+        self.plan.extras_mut().clock = Some(Arc::new(clock));
         self
     }
 
     /// Fixes the random seed, so that the same calls in the same order get the same jitter.
     pub fn seed(mut self, seed: u64) -> Self {
-        self.plan.seed = Some(Arc::new(seed.into()));
+        self.plan.extras_mut().seed = Some(Arc::new(seed.into()));
         self
     }
 
@@ -226,7 +227,6 @@ impl PolicyBuilder {
             plan.budget = Some(Budget::new());
         }
         plan.deadline_is_shared = plan.settings.deadline >= self.shared_deadline;
-        plan.prepare();
-        Policy(Arc::new(plan))
+        plan.into_policy()
     }
 }

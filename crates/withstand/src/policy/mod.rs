@@ -9,6 +9,7 @@ use std::sync::Arc;
 pub use builder::PolicyBuilder;
 pub(crate) use plan::Plan;
 pub use settings::InnerRetries;
+use settings::Settings;
 
 use crate::parts::breaker::Breaker;
 use crate::parts::budget::Budget;
@@ -44,7 +45,7 @@ impl Policy {
 
     /// Plain retrying with no shared state, cheap enough to make for one call.
     pub fn retry(name: impl AsRef<str>) -> Self {
-        PolicyBuilder::retry(name).build_unchecked()
+        Plan::new(name.as_ref(), Settings::standard()).into_policy()
     }
 
     /// For a person who is waiting: three quick attempts within two seconds.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::parts::backoff::{Backoff, Jitter};
 use crate::parts::build_error::{BuildError, require, require_nonzero};
+use crate::parts::clock::Span;
 
 /// What a policy allows the policies that run inside its attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,11 +24,11 @@ pub(crate) struct Settings {
     /// `None` is unlimited.
     pub(crate) attempts: Option<u32>,
     pub(crate) backoff: Backoff,
-    pub(crate) deadline: Option<Duration>,
-    pub(crate) attempt_timeout: Option<Duration>,
-    pub(crate) retry_for: Option<Duration>,
-    pub(crate) max_hint: Duration,
-    pub(crate) healthy_after: Option<Duration>,
+    pub(crate) deadline: Option<Span>,
+    pub(crate) attempt_timeout: Option<Span>,
+    pub(crate) retry_for: Option<Span>,
+    pub(crate) max_hint: Span,
+    pub(crate) healthy_after: Option<Span>,
     pub(crate) wait_out: Option<bool>,
     pub(crate) inner_retries: Option<InnerRetries>,
     pub(crate) ignore_outer: bool,
@@ -42,7 +43,7 @@ impl Settings {
             deadline: None,
             attempt_timeout: None,
             retry_for: None,
-            max_hint: Duration::from_secs(60),
+            max_hint: Span::new(Duration::from_secs(60)),
             healthy_after: None,
             wait_out: None,
             inner_retries: None,
@@ -56,7 +57,7 @@ impl Settings {
             attempts: Some(3),
             backoff: Backoff::exponential(Duration::from_millis(25))
                 .max(Duration::from_millis(250)),
-            deadline: Some(Duration::from_secs(2)),
+            deadline: Some(Span::new(Duration::from_secs(2))),
             ..Self::standard()
         }
     }
@@ -65,7 +66,7 @@ impl Settings {
         Self {
             attempts: Some(15),
             backoff: Backoff::exponential(Duration::from_secs(1)).jitter(Jitter::Equal),
-            max_hint: Duration::from_secs(3600),
+            max_hint: Span::new(Duration::from_secs(3600)),
             wait_out: Some(true),
             inner_retries: Some(InnerRetries::LeaveAlone),
             ..Self::standard()
@@ -79,7 +80,9 @@ impl Settings {
     }
 
     pub(crate) fn healthy_after(&self) -> Option<Duration> {
-        self.healthy_after.or(self.attempts.is_none().then_some(Duration::from_secs(60)))
+        self.healthy_after
+            .map(Span::get)
+            .or(self.attempts.is_none().then_some(Duration::from_secs(60)))
     }
 
     pub(crate) fn inner_retries(&self) -> InnerRetries {

@@ -8,7 +8,7 @@ use pin_project_lite::pin_project;
 use super::vigil::Vigil;
 use crate::decision::{Decision, Next, Wait};
 use crate::drivers::hook::{Hook, HookResult};
-use crate::drivers::run::{Run, Setback};
+use crate::drivers::run::{self, Run, Setback};
 use crate::parts::classify::Classifier;
 use crate::parts::error::Error;
 use crate::parts::fault::Fault;
@@ -66,7 +66,7 @@ impl<F, W, T> Step<F, W, T> {
         if !running {
             let started = matches!(self.stage, Stage::Idle) && run.decision.start_plainly();
             if !started && let Some(outcome) = ready!(self.as_mut().poll_between(run, None, cx)) {
-                return Poll::Ready(outcome);
+                return by_field(Poll::Ready(outcome));
             }
             run.count_attempt();
         }
@@ -82,13 +82,13 @@ impl<F, W, T> Step<F, W, T> {
         });
         let Poll::Ready(result) = polled else {
             ready!(this.vigil.poll_cut_off(&run.decision, cx));
-            return self.poll_setback(run, None, cx);
+            return by_field(self.poll_setback(run, None, cx));
         };
         this.stage.set(Stage::Idle);
         this.vigil.clear();
         match run.accept(result) {
             Ok(value) => Poll::Ready(Some(Ok(value))),
-            Err(failure) => self.poll_setback(run, Some(failure), cx),
+            Err(failure) => by_field(self.poll_setback(run, Some(failure), cx)),
         }
     }
 
@@ -187,4 +187,9 @@ impl<F, W, T> Step<F, W, T> {
         this.stage.set(stage);
         this.vigil.clear();
     }
+}
+
+#[inline(always)]
+fn by_field<T, E>(outcome: Poll<Outcome<T, E>>) -> Poll<Outcome<T, E>> {
+    outcome.map(|outcome| outcome.map(run::by_field))
 }

@@ -3,6 +3,7 @@ use std::task::{Context, Poll};
 use super::alarm::Alarm;
 use crate::decision::{Decision, Wait};
 use crate::drivers::tokens::Tokens;
+use crate::parts::scope::frame::{self, WATCHED};
 
 /// Watches the time and the tokens while a call is pending. It is set up at the first `Pending`, so
 /// an operation that is ready at once costs no timer.
@@ -29,9 +30,9 @@ impl Vigil {
         cx: &mut Context<'_>,
     ) -> Poll<()> {
         if matches!(self, Self::Unset) {
-            let enclosing = decision.answers_for_enclosing();
+            let enclosing = answers_for_enclosing();
             let at = if enclosing { decision.cut_off_at() } else { decision.own_cut_off() };
-            let alarm = at.map(|at| match &decision.plan().clock {
+            let alarm = at.map(|at| match decision.plan().clock() {
                 Some(clock) => Alarm::Replaced(clock.wake_at(at)),
                 None => Alarm::system(at),
             });
@@ -56,7 +57,7 @@ impl Vigil {
             return Poll::Pending;
         }
         if matches!(self, Self::Unset) {
-            let alarm = match &decision.plan().clock {
+            let alarm = match decision.plan().clock() {
                 Some(clock) => Alarm::Replaced(clock.sleep_until(wait.until)),
                 None => Alarm::system(wait.until),
             };
@@ -67,7 +68,7 @@ impl Vigil {
 
     #[inline]
     fn new(decision: &Decision<'_>, alarm: Option<Alarm>) -> Self {
-        let enclosing = decision.answers_for_enclosing();
+        let enclosing = answers_for_enclosing();
         if enclosing || decision.terms.cancel.is_some() {
             return Self::Cancellable(alarm, Tokens::of(decision, enclosing));
         }
@@ -85,4 +86,11 @@ impl Vigil {
             },
         }
     }
+}
+
+/// Whether enclosing calls have limits or tokens that no driver above is watching.
+#[inline]
+fn answers_for_enclosing() -> bool {
+    let head = frame::head();
+    head.is_restricted() && !head.has(WATCHED)
 }

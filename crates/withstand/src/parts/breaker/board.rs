@@ -1,6 +1,5 @@
 //! What calls read and count without taking the breaker's lock.
 
-use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::time::Instant;
 
@@ -50,7 +49,7 @@ pub(super) struct Stripe {
 }
 
 /// As many as fit in a policy of 1 KiB.
-const STRIPES: usize = 4;
+const STRIPES: usize = 3;
 
 #[derive(Debug)]
 pub(super) struct Board {
@@ -59,15 +58,17 @@ pub(super) struct Board {
     /// because a replaced or paused clock can be behind the origin.
     horizon: AtomicI64,
     origin: Instant,
+    /// False if admissions are counted, since each must then be matched by an outcome.
+    may_saturate: bool,
     stripes: Box<[Stripe; STRIPES]>,
 }
 
 impl Board {
     const NO_HORIZON: i64 = i64::MAX;
 
-    pub(super) fn new(machine: &Machine, origin: Instant) -> Self {
+    pub(super) fn new(machine: &Machine, origin: Instant, may_saturate: bool) -> Self {
         let (status, horizon) = (AtomicU64::new(0), AtomicI64::new(Self::NO_HORIZON));
-        let board = Self { status, horizon, origin, stripes: Box::default() };
+        let board = Self { status, horizon, origin, may_saturate, stripes: Box::default() };
         board.publish(machine);
         board
     }
@@ -92,12 +93,9 @@ impl Board {
 
     #[inline]
     pub(super) fn stripe(&self) -> &Stripe {
-        static THREADS: AtomicUsize = AtomicUsize::new(1);
-        thread_local!(static THREAD: Cell<usize> = const { Cell::new(0) });
-        if THREAD.get() == 0 {
-            THREAD.set(THREADS.fetch_add(1, Ordering::Relaxed));
-        }
-        &self.stripes[THREAD.get() % STRIPES]
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Ordering::Relaxed) % STRIPES);
+        &self.stripes[STRIPE.with(|stripe| *stripe)]
     }
 
     /// Moves the stripes' counts into the machine.
@@ -118,7 +116,7 @@ impl Board {
     /// Call under the lock, after every change to the machine.
     pub(super) fn publish(&self, machine: &Machine) {
         let (flags, horizon) = match &machine.phase {
-            Phase::Closed { tally, .. } if tally.is_saturated() => {
+            Phase::Closed { tally, .. } if self.may_saturate && tally.is_saturated() => {
                 (Status::CLOSED | Status::SATURATED, None)
             }
             Phase::Closed { tally, .. } => (Status::CLOSED, tally.bucket_end()),

@@ -11,7 +11,7 @@ use super::rules::{Predicate, Rules};
 use super::window::Window;
 use crate::parts::backoff::Backoff;
 use crate::parts::build_error::BuildError;
-use crate::parts::clock::{Clock, PartClock};
+use crate::parts::clock::{Clock, PartClock, Span};
 use crate::parts::event::{Event, EventKind};
 use crate::parts::report::join;
 use crate::parts::state::State;
@@ -67,7 +67,7 @@ impl BreakerBuilder {
     /// The slow-call threshold. A call that is given up after this long counts as a failure. Under
     /// a policy it applies to an attempt, so waits do not make a call slow.
     pub fn slow_after(mut self, threshold: Duration) -> Self {
-        self.rules.slow_after = Some(threshold);
+        self.rules.slow_after = Some(Span::new(threshold));
         self
     }
 
@@ -119,7 +119,7 @@ impl BreakerBuilder {
     /// How long a probe holds its place. After that another is admitted; the first is not
     /// interrupted. The default is the first cool-down, or 5 s if that is longer.
     pub fn probe_timeout(mut self, timeout: Duration) -> Self {
-        self.rules.probe_timeout = Some(timeout);
+        self.rules.probe_timeout = Some(Span::new(timeout));
         self
     }
 

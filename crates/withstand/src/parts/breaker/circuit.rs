@@ -10,7 +10,7 @@ use super::counts::Outcome;
 use super::machine::{Change, Machine, Phase, Setup, Ticket};
 use super::rejected::Rejected;
 use super::window::Window;
-use crate::parts::clock::Clock;
+use crate::parts::clock::{Clock, Span};
 use crate::parts::event::EventKind;
 use crate::parts::fault::Health;
 use crate::parts::report::{Listen, Listener, report, shielded};
@@ -20,7 +20,7 @@ use crate::parts::sync::{Mutex, MutexGuard, Ordering};
 #[derive(Debug)]
 pub(crate) struct Circuit {
     board: Board,
-    /// The size of a window of calls. Other windows have none, and count admissions instead.
+    /// The size of a window of calls.
     window_calls: Option<u32>,
     pub(super) setup: Setup,
     guarded: Mutex<Guarded>,
@@ -54,7 +54,7 @@ impl Circuit {
     pub(super) fn new(setup: Setup, audience: Audience, seed: Option<u64>) -> Self {
         let mut machine = Machine::new(&setup);
         seed.into_iter().for_each(|seed| machine.cool_down.rng.seed(seed));
-        let board = Board::new(&machine, setup.clock.now());
+        let board = Board::new(&machine, setup.clock.now(), !setup.rules.counts_running_calls());
         let guarded = Guarded { machine, audience, seeded: seed.is_some(), announcing: false };
         let window_calls = match setup.rules.window() {
             Window::Calls(size) => Some(size),
@@ -93,19 +93,19 @@ impl Circuit {
     }
 
     /// Admits a call if the breaker is closed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit_if_closed(&self) -> Option<Ticket> {
         let status = self.board.status();
         if !status.is_closed() {
             return None;
         }
-        if self.window_calls.is_none() {
+        if self.setup.rules.counts_running_calls() {
             self.board.stripe().admitted.fetch_add(1, Ordering::Relaxed);
         }
         Some(Ticket { generation: status.generation(), probe: None })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&self) -> Result<Ticket, Rejected> {
         if let Some(ticket) = self.admit_if_closed() {
             return Ok(ticket);
@@ -120,7 +120,8 @@ impl Circuit {
         self.update(|machine, setup| {
             machine.admit(setup).ok_or_else(|| match machine.phase {
                 Phase::Open { until } => Rejected::open(
-                    until.map(|until| until.saturating_duration_since(setup.clock.now())),
+                    until
+                        .map(|until| Span::new(until.saturating_duration_since(setup.clock.now()))),
                 ),
                 _ => Rejected::HALF_OPEN,
             })
@@ -128,7 +129,7 @@ impl Circuit {
     }
 
     /// The rejection that a call would get now because the breaker is open.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn cooling_down(&self) -> Option<Rejected> {
         let status = self.board.status();
         if !status.is_open() {
@@ -137,7 +138,7 @@ impl Circuit {
         let left = self.board.time_left(|| self.setup.clock.now());
         // The horizon belongs to this state only if the state has not changed since.
         let still_open = left.is_none_or(|left| left > 0) && self.board.status() == status;
-        still_open.then(|| Rejected::open(left.map(|left| Duration::from_nanos(left as u64))))
+        still_open.then(|| Rejected::open(left.map(|left| Span::from_nanos(left as u64))))
     }
 
     pub(crate) fn is_current(&self, ticket: Ticket) -> bool {
@@ -154,13 +155,22 @@ impl Circuit {
 
     #[inline]
     pub(crate) fn slow_after(&self) -> Option<Duration> {
-        self.setup.rules.slow_after
+        self.setup.rules.slow_after.map(Span::get)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(&self, ticket: Ticket, outcome: Outcome) {
-        if !(outcome == Outcome::SUCCESS && self.count_success(ticket)) {
+        if outcome != Outcome::Success {
             self.record_locked(ticket, outcome);
+        } else if !self.board.status().is_saturated() {
+            self.record_success(ticket);
+        }
+    }
+
+    #[inline(never)]
+    fn record_success(&self, ticket: Ticket) {
+        if !self.count_success(ticket) {
+            self.record_locked(ticket, Outcome::Success);
         }
     }
 
@@ -169,9 +179,6 @@ impl Circuit {
     #[inline]
     fn count_success(&self, ticket: Ticket) -> bool {
         let status = self.board.status();
-        if status.is_saturated() {
-            return true;
-        }
         if !status.is_closed()
             || status.generation() != ticket.generation
             || self.board.time_left(|| self.setup.clock.now()).is_some_and(|left| left <= 0)
@@ -197,7 +204,7 @@ impl Circuit {
         let to_ask = self.update(|machine, setup| {
             machine.record(setup, ticket, outcome);
             let failed_while_closed =
-                outcome.health == Health::Failure && machine.generation == ticket.generation;
+                outcome.health() == Health::Failure && machine.generation == ticket.generation;
             predicate.filter(|_| failed_while_closed).map(|ask| (ask, machine.counts(setup)))
         });
         if to_ask.is_some_and(|(ask, counts)| shielded(|| ask.0(&counts)) == Some(true)) {

@@ -5,8 +5,8 @@ use crate::parts::fault::Health;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counts {
-    /// Calls admitted, those still running included. A window of the last N calls counts only
-    /// finished ones.
+    /// Calls that have ended. While half-open, or if the breaker has a
+    /// [`trip_when`](crate::BreakerBuilder::trip_when), those still running are included.
     pub requests: u64,
     /// Calls that the service answered.
     pub successes: u64,
@@ -22,20 +22,38 @@ pub struct Counts {
     pub consecutive_failures: u64,
 }
 
-/// How one call ended.
+/// How one call ended, in a byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Outcome {
-    pub(crate) health: Health,
-    pub(crate) slow: bool,
+pub(crate) enum Outcome {
+    Success,
+    SlowSuccess,
+    Failure,
+    SlowFailure,
+    Excluded,
 }
 
 impl Outcome {
-    pub(crate) const SUCCESS: Self = Self { health: Health::Success, slow: false };
-    pub(crate) const EXCLUDED: Self = Self { health: Health::Excluded, slow: false };
+    #[inline(always)]
+    pub(crate) fn new(health: Health, slow: bool) -> Self {
+        match (health, slow) {
+            (Health::Success, false) => Self::Success,
+            (Health::Success, true) => Self::SlowSuccess,
+            (Health::Failure, false) => Self::Failure,
+            (Health::Failure, true) => Self::SlowFailure,
+            (Health::Excluded, _) => Self::Excluded,
+        }
+    }
 
-    /// A call that was given up says nothing of the service, unless it was slow by then.
-    pub(crate) fn abandoned(slow: bool) -> Self {
-        if slow { Self { health: Health::Failure, slow } } else { Self::EXCLUDED }
+    pub(super) fn health(self) -> Health {
+        match self {
+            Self::Success | Self::SlowSuccess => Health::Success,
+            Self::Failure | Self::SlowFailure => Health::Failure,
+            Self::Excluded => Health::Excluded,
+        }
+    }
+
+    pub(super) fn is_slow(self) -> bool {
+        matches!(self, Self::SlowSuccess | Self::SlowFailure)
     }
 }
 
@@ -55,7 +73,7 @@ impl Counts {
     }
 
     pub(super) fn add(&mut self, outcome: Outcome, times: u64) {
-        match outcome.health {
+        match outcome.health() {
             Health::Success => {
                 self.successes += times;
                 self.consecutive_successes += times;
@@ -68,7 +86,16 @@ impl Counts {
             }
             Health::Excluded => return self.exclusions += times,
         }
-        self.slow += if outcome.slow { times } else { 0 };
+        self.slow += if outcome.is_slow() { times } else { 0 };
+    }
+
+    /// Takes out calls that have left the window.
+    pub(super) fn forget(&mut self, gone: &Self) {
+        self.successes -= gone.successes;
+        self.failures -= gone.failures;
+        self.exclusions -= gone.exclusions;
+        self.slow -= gone.slow;
+        self.consecutive_successes = self.consecutive_successes.min(self.successes);
     }
 
     /// Fills in `requests`.

@@ -1,14 +1,14 @@
 //! The breaker's state machine. It is plain data, kept behind the breaker's lock.
 
 use std::collections::VecDeque;
-use std::num::NonZeroU32;
+use std::num::NonZeroU64;
 use std::time::Instant;
 
 use fastrand::Rng;
 
 use super::counts::{Counts, Outcome};
 use super::rules::Rules;
-use super::window::{Tally, Window};
+use super::window::Tally;
 use crate::parts::backoff::Cursor;
 use crate::parts::clock::{PartClock, after};
 use crate::parts::fault::Health;
@@ -18,7 +18,7 @@ use crate::parts::state::State;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Ticket {
     pub(super) generation: u64,
-    pub(super) probe: Option<NonZeroU32>,
+    pub(super) probe: Option<NonZeroU64>,
 }
 
 impl Ticket {
@@ -65,13 +65,13 @@ pub(super) enum Phase {
     HalfOpen {
         counts: Counts,
         places: Vec<Place>,
-        issued: NonZeroU32,
+        issued: NonZeroU64,
     },
 }
 
 #[derive(Debug)]
 pub(super) struct Place {
-    probe: NonZeroU32,
+    probe: NonZeroU64,
     expires: Instant,
 }
 
@@ -103,7 +103,7 @@ impl Machine {
     pub(super) fn counts(&self, setup: &Setup) -> Counts {
         match &self.phase {
             Phase::Closed { tally, running } => {
-                let tracked = !matches!(setup.rules.window(), Window::Calls(_));
+                let tracked = setup.rules.counts_running_calls();
                 tally.counts.with_running(if tracked { *running.max(&0) as u64 } else { 0 })
             }
             Phase::Open { .. } => Counts::default(),
@@ -117,7 +117,7 @@ impl Machine {
         if let Phase::Closed { tally, running } = &mut self.phase {
             *running += admitted as i64 - succeeded as i64;
             if succeeded > 0 {
-                tally.add(Outcome::SUCCESS, succeeded);
+                tally.add(Outcome::Success, succeeded);
             }
         }
     }
@@ -128,7 +128,7 @@ impl Machine {
             Phase::Closed { tally, .. } => tally.roll(&setup.clock),
             Phase::Open { until: Some(until) } if setup.clock.now() >= *until => {
                 let (counts, places) = (Counts::default(), Vec::new());
-                self.enter(Phase::HalfOpen { counts, places, issued: NonZeroU32::MIN });
+                self.enter(Phase::HalfOpen { counts, places, issued: NonZeroU64::MIN });
             }
             Phase::Open { .. } | Phase::HalfOpen { .. } => {}
         }
@@ -146,7 +146,7 @@ impl Machine {
                 let now = setup.clock.now();
                 places.retain(|place| place.expires > now);
                 if counts.successes + (places.len() as u64) < setup.rules.probes.into() {
-                    *issued = issued.checked_add(1).unwrap_or(NonZeroU32::MIN);
+                    *issued = issued.saturating_add(1);
                     let expires = after(now, setup.rules.probe_timeout());
                     places.push(Place { probe: *issued, expires });
                     return Some(Ticket { generation, probe: Some(*issued) });
@@ -161,8 +161,8 @@ impl Machine {
         if ticket.generation != self.generation {
             return;
         }
-        let failed = outcome.health == Health::Failure;
-        let too_slow = outcome.slow && setup.rules.slow_rate.is_some();
+        let failed = outcome.health() == Health::Failure;
+        let too_slow = outcome.is_slow() && setup.rules.slow_rate.is_some();
         match &mut self.phase {
             Phase::Closed { tally, running } => {
                 *running -= 1;

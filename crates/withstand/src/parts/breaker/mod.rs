@@ -55,7 +55,7 @@ impl Breaker {
     }
 
     /// Asks to make one call.
-    #[inline]
+    #[inline(always)]
     pub fn acquire(&self) -> Result<Permit<'_>, Rejected> {
         Permit::acquire(self)
     }

@@ -1,9 +1,9 @@
 use std::borrow::Cow;
-use std::time::Instant;
 
 use super::counts::Outcome;
 use super::machine::Ticket;
-use super::{Breaker, Rejected};
+use super::{Breaker, Circuit, Rejected};
+use crate::parts::clock::Stamp;
 use crate::parts::fault::Health;
 
 /// Leave to make one call, from [`Breaker::acquire`]. Report the call's outcome on it.
@@ -17,33 +17,36 @@ pub struct Permit<'a> {
     breaker: Cow<'a, Breaker>,
     ticket: Option<Ticket>,
     /// Read only if the breaker has a slow-call threshold.
-    issued: Option<Instant>,
+    issued: Stamp,
 }
 
 impl<'a> Permit<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn acquire(breaker: &'a Breaker) -> Result<Self, Rejected> {
         let ticket = Some(breaker.0.admit()?);
-        let issued = breaker.0.slow_after().map(|_| breaker.0.setup.clock.now());
+        let issued = breaker.0.slow_after().map(|_| breaker.0.setup.clock.now()).into();
         Ok(Self { breaker: Cow::Borrowed(breaker), ticket, issued })
     }
 
     /// The service answered.
-    #[inline]
+    #[inline(always)]
     pub fn success(self) {
         self.record(Health::Success);
     }
 
     /// The service failed.
-    #[inline]
+    #[inline(always)]
     pub fn failure(self) {
         self.record(Health::Failure);
     }
 
     /// Reports an outcome that a classifier has judged.
-    #[inline]
+    #[inline(always)]
     pub fn record(mut self, health: Health) {
-        self.settle(|slow| Outcome { health, slow: slow && health != Health::Excluded });
+        if let Some(ticket) = self.ticket.take() {
+            let circuit = &self.breaker.0;
+            circuit.record(ticket, Outcome::new(health, is_slow(circuit, self.issued)));
+        }
     }
 
     /// The same permit, free to move into another task or thread.
@@ -51,24 +54,30 @@ impl<'a> Permit<'a> {
         let breaker = Cow::Owned(self.breaker.as_ref().clone());
         Permit { breaker, ticket: self.ticket.take(), issued: self.issued }
     }
-
-    #[inline]
-    fn settle(&mut self, outcome: impl FnOnce(bool) -> Outcome) {
-        let Some(ticket) = self.ticket.take() else { return };
-        let circuit = &self.breaker.0;
-        let slow = self.issued.is_some_and(|issued| {
-            Some(circuit.setup.clock.now().saturating_duration_since(issued)) > circuit.slow_after()
-        });
-        circuit.record(ticket, outcome(slow));
-    }
 }
 
 impl Drop for Permit<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.settle(|slow| match std::thread::panicking() {
-            true => Outcome { health: Health::Failure, slow },
-            false => Outcome::abandoned(slow),
-        });
+        if let Some(ticket) = self.ticket {
+            abandon(&self.breaker.0, ticket, self.issued);
+        }
     }
+}
+
+#[inline(always)]
+fn is_slow(circuit: &Circuit, issued: Stamp) -> bool {
+    issued.get().is_some_and(|issued| {
+        Some(circuit.setup.clock.now().saturating_duration_since(issued)) > circuit.slow_after()
+    })
+}
+
+#[cold]
+fn abandon(circuit: &Circuit, ticket: Ticket, issued: Stamp) {
+    let slow = is_slow(circuit, issued);
+    let failed = slow || std::thread::panicking();
+    circuit.record(
+        ticket,
+        Outcome::new(if failed { Health::Failure } else { Health::Excluded }, slow),
+    );
 }

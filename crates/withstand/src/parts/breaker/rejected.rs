@@ -1,38 +1,39 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::parts::clock::Span;
 use crate::parts::state::State;
 
 /// A [`Breaker`](crate::Breaker) refused a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rejected {
-    state: State,
-    retry_after: Option<Duration>,
+    half_open: bool,
+    retry_after: Option<Span>,
 }
 
 impl Rejected {
-    pub(crate) const HALF_OPEN: Self = Self { state: State::HalfOpen, retry_after: None };
+    pub(crate) const HALF_OPEN: Self = Self { half_open: true, retry_after: None };
 
     #[inline]
-    pub(super) fn open(retry_after: Option<Duration>) -> Self {
-        Self { state: State::Open, retry_after }
+    pub(super) fn open(retry_after: Option<Span>) -> Self {
+        Self { half_open: false, retry_after }
     }
 
     /// [`State::Open`], or [`State::HalfOpen`] if the breaker has all the probes that it admits.
     pub fn state(&self) -> State {
-        self.state
+        if self.half_open { State::HalfOpen } else { State::Open }
     }
 
     /// What is left of the cool-down. `None` while half-open, or held open by hand.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.retry_after
+        self.retry_after.map(Span::get)
     }
 }
 
 impl fmt::Display for Rejected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the breaker is {}", self.state)?;
-        self.retry_after.map_or(Ok(()), |left| write!(f, " for another {left:.1?}"))
+        write!(f, "the breaker is {}", self.state())?;
+        self.retry_after().map_or(Ok(()), |left| write!(f, " for another {left:.1?}"))
     }
 }
 

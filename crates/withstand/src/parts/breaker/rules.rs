@@ -8,6 +8,7 @@ use super::counts::Counts;
 use super::window::Window;
 use crate::parts::backoff::{Backoff, Jitter};
 use crate::parts::build_error::{BuildError, require, require_nonzero};
+use crate::parts::clock::Span;
 
 #[derive(Clone, Debug)]
 pub(super) struct Rules {
@@ -16,11 +17,11 @@ pub(super) struct Rules {
     pub(super) slow_rate: Option<f64>,
     pub(super) predicate: Option<Predicate>,
     pub(super) min_calls: Option<u32>,
-    pub(super) slow_after: Option<Duration>,
+    pub(super) slow_after: Option<Span>,
     pub(super) window: Option<Window>,
     pub(super) cool_down: Backoff,
     pub(super) probes: u32,
-    pub(super) probe_timeout: Option<Duration>,
+    pub(super) probe_timeout: Option<Span>,
 }
 
 #[derive(Clone)]
@@ -60,6 +61,12 @@ impl Rules {
         })
     }
 
+    /// Counting admissions doubles what a call writes, and only a predicate can act on them.
+    #[inline]
+    pub(super) fn counts_running_calls(&self) -> bool {
+        self.predicate.is_some()
+    }
+
     fn min_calls(&self) -> u32 {
         self.min_calls.unwrap_or(match self.window() {
             Window::Calls(size) => size.min(20),
@@ -74,7 +81,8 @@ impl Rules {
     }
 
     pub(super) fn probe_timeout(&self) -> Duration {
-        self.probe_timeout.unwrap_or_else(|| self.cool_down.first().max(Duration::from_secs(5)))
+        let default = || self.cool_down.first().max(Duration::from_secs(5));
+        self.probe_timeout.map_or_else(default, Span::get)
     }
 
     /// Leaves out the user's predicate, which must not run under the lock.
@@ -119,7 +127,7 @@ impl Rules {
         )?;
         self.cool_down.validate("breaker.cool_down")?;
         let cool_down = ".cool_down(Duration::from_secs(30))";
-        require_nonzero(Some(self.cool_down.first()), "breaker.cool_down", cool_down)?;
+        require_nonzero(Some(Span::new(self.cool_down.first())), "breaker.cool_down", cool_down)?;
         let probe_timeout = ".probe_timeout(Duration::from_secs(10))";
         require_nonzero(self.probe_timeout, "breaker.probe_timeout", probe_timeout)
     }

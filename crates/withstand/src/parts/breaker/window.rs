@@ -78,35 +78,8 @@ struct Buckets {
     count: u64,
     start: Instant,
     current: u64,
-    held: VecDeque<Bucket>,
-}
-
-#[derive(Debug, Default)]
-struct Bucket {
-    number: u64,
-    successes: u64,
-    failures: u64,
-    exclusions: u64,
-    slow: u64,
-}
-
-impl Bucket {
-    fn add(&mut self, outcome: Outcome, times: u64) {
-        match outcome.health {
-            Health::Success => self.successes += times,
-            Health::Failure => self.failures += times,
-            Health::Excluded => return self.exclusions += times,
-        }
-        self.slow += if outcome.slow { times } else { 0 };
-    }
-
-    fn take_from(&self, counts: &mut Counts) {
-        counts.successes -= self.successes;
-        counts.failures -= self.failures;
-        counts.exclusions -= self.exclusions;
-        counts.slow -= self.slow;
-        counts.consecutive_successes = counts.consecutive_successes.min(counts.successes);
-    }
+    /// Each with its number, oldest first.
+    held: VecDeque<(u64, Counts)>,
 }
 
 impl Tally {
@@ -131,9 +104,9 @@ impl Tally {
     pub(super) fn add(&mut self, outcome: Outcome, times: u64) {
         self.counts.add(outcome, times);
         match &mut self.memory {
-            Memory::Calls { size, calls } if outcome.health != Health::Excluded => {
+            Memory::Calls { size, calls } if outcome.health() != Health::Excluded => {
                 let kept = times.min(*size as u64);
-                let mut gone = Bucket::default();
+                let mut gone = Counts::default();
                 gone.add(outcome, times - kept);
                 for _ in 0..kept {
                     if calls.len() == *size {
@@ -141,14 +114,14 @@ impl Tally {
                     }
                     calls.push_back(outcome);
                 }
-                gone.take_from(&mut self.counts);
+                self.counts.forget(&gone);
             }
             Memory::Time(buckets) => {
                 let number = buckets.current;
-                if buckets.held.back().is_none_or(|newest| newest.number != number) {
-                    buckets.held.push_back(Bucket { number, ..Bucket::default() });
+                if buckets.held.back().is_none_or(|newest| newest.0 != number) {
+                    buckets.held.push_back((number, Counts::default()));
                 }
-                buckets.held.back_mut().into_iter().for_each(|newest| newest.add(outcome, times));
+                buckets.held.back_mut().into_iter().for_each(|newest| newest.1.add(outcome, times));
             }
             Memory::Calls { .. } | Memory::All => {}
         }
@@ -161,8 +134,8 @@ impl Tally {
         buckets.current = buckets.current.max(age / buckets.width);
         let oldest_kept = (buckets.current + 1).saturating_sub(buckets.count);
         let counts = &mut self.counts;
-        while let Some(bucket) = buckets.held.pop_front_if(|bucket| bucket.number < oldest_kept) {
-            bucket.take_from(counts);
+        while let Some((_, gone)) = buckets.held.pop_front_if(|bucket| bucket.0 < oldest_kept) {
+            counts.forget(&gone);
             counts.consecutive_failures = counts.consecutive_failures.min(counts.failures);
         }
     }

@@ -3,6 +3,7 @@
 mod manual;
 
 use std::fmt;
+use std::num::NonZeroU64;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -80,7 +81,7 @@ pub(crate) fn after(start: Instant, span: Duration) -> Instant {
 
 #[inline]
 pub(crate) fn nanos(span: Duration) -> u64 {
-    span.as_nanos().try_into().unwrap_or(u64::MAX)
+    span.as_secs().saturating_mul(1_000_000_000).saturating_add(span.subsec_nanos().into())
 }
 
 /// The lesser of two limits, either of which may be absent.
@@ -89,5 +90,59 @@ pub(crate) fn tighter<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
     match (a, b) {
         (Some(a), Some(b)) => Some(a.min(b)),
         (a, b) => a.or(b),
+    }
+}
+
+/// A duration in one word, also as an `Option`, which keeps calls and policies small.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Span(NonZeroU64);
+
+impl Span {
+    #[inline]
+    pub(crate) fn new(duration: Duration) -> Self {
+        Self::from_nanos(nanos(duration))
+    }
+
+    #[inline]
+    pub(crate) fn from_nanos(nanos: u64) -> Self {
+        Self(NonZeroU64::MIN.saturating_add(nanos))
+    }
+
+    #[inline]
+    pub(crate) fn get(self) -> Duration {
+        Duration::from_nanos(self.0.get() - 1)
+    }
+}
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(f)
+    }
+}
+
+/// An `Option<Instant>` whose tag is a whole word. The standard one hides its tag in the
+/// nanoseconds, and the overlapping copies that follow stall the processor.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(usize)]
+pub(crate) enum Stamp {
+    #[default]
+    Unread,
+    At(Instant),
+}
+
+impl Stamp {
+    #[inline(always)]
+    pub(crate) fn get(self) -> Option<Instant> {
+        match self {
+            Self::Unread => None,
+            Self::At(time) => Some(time),
+        }
+    }
+}
+
+impl From<Option<Instant>> for Stamp {
+    #[inline(always)]
+    fn from(time: Option<Instant>) -> Self {
+        time.map_or(Self::Unread, Self::At)
     }
 }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use super::frame::{self, CARRIED, Frame, Head, INHERITED, LAYERED, Limit};
+use super::frame::{self, CARRIED, Frame, Head, LAYERED, Limit};
 use super::layer::{self, Layer};
 
 /// Runs `future` in the scope that is in force here, wherever it is polled.
@@ -56,8 +56,8 @@ impl Captured {
             let cancel = Some(link.abandoned.clone());
             layers.push(Layer { cancel, link: Some(link), carried: true, ..Layer::default() });
         }
-        let Head { attempt, flags } = frame::head();
-        let head = Head { attempt, flags: flags & INHERITED | CARRIED | LAYERED };
+        let here = frame::head();
+        let head = Head::of(here.attempt()).with(here.inherited() | CARRIED | LAYERED);
         Self { head, limit: frame::limit(), layers }
     }
 
@@ -70,14 +70,12 @@ impl Captured {
             }
         }
 
-        if self.head.attempt == 0 {
+        if self.head.attempt() == 0 {
             return work();
         }
         layer::with_stack(|stack| stack.extend_from_slice(&self.layers));
         let _unstack = Unstack(self.layers.len());
-        let mut frame = Frame::default();
-        let _entered = frame.enter(self.head, self.limit);
-        work()
+        Frame::copy_of(self.head, self.limit).run(0, None, work)
     }
 }
 

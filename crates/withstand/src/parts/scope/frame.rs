@@ -6,48 +6,72 @@ use std::time::{Duration, Instant};
 
 use super::layer::{self, Layer};
 use super::marks::{Link, Marks};
-use crate::parts::clock::{after, system_now};
+use crate::parts::cancel::CancelToken;
+use crate::parts::clock::{Span, Stamp, after, system_now};
 
 /// Calls beneath make one attempt.
-pub(crate) const SUPPRESSED: u32 = 1;
+pub(crate) const SUPPRESSED: u64 = 1;
 /// An async driver is watching every limit and token in scope, and will drop what runs beneath.
-pub(crate) const WATCHED: u32 = 2;
+#[cfg(any(feature = "tokio", feature = "futures-timer"))]
+pub(crate) const WATCHED: u64 = 2;
 /// There is a time limit on the system's clock.
-const LIMITED: u32 = 4;
+const LIMITED: u64 = 4;
 /// The stack of layers is not empty.
-pub(super) const LAYERED: u32 = 8;
+pub(super) const LAYERED: u64 = 8;
 /// The top layer is the innermost frame's.
-const OWNS_LAYER: u32 = 16;
+const OWNS_LAYER: u64 = 16;
 /// The innermost frame is a copy of one in another task.
-pub(super) const CARRIED: u32 = 32;
-pub(super) const INHERITED: u32 = SUPPRESSED | LIMITED | LAYERED;
+pub(super) const CARRIED: u64 = 32;
+pub(super) const INHERITED: u64 = SUPPRESSED | LIMITED | LAYERED;
 
+/// An attempt's number, which is 0 outside any call, and the flags above, in one word.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Head {
-    /// 0 outside any call.
-    pub(crate) attempt: u32,
-    pub(crate) flags: u32,
-}
+pub(crate) struct Head(u64);
 
 impl Head {
+    #[inline]
+    pub(crate) const fn of(attempt: u32) -> Self {
+        Self((attempt as u64) << 32)
+    }
+
+    #[inline]
+    pub(crate) fn attempt(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    #[inline]
+    pub(crate) fn has(self, any_of: u64) -> bool {
+        self.0 & any_of != 0
+    }
+
+    #[inline]
+    pub(crate) fn with(self, flags: u64) -> Self {
+        Self(self.0 | flags)
+    }
+
+    #[inline]
+    pub(super) fn inherited(self) -> u64 {
+        self.0 & INHERITED
+    }
+
     /// Whether there may be a time limit or a token to obey.
     #[inline]
     pub(crate) fn is_restricted(self) -> bool {
-        self.flags & (LIMITED | LAYERED) != 0
+        self.has(LIMITED | LAYERED)
     }
 }
 
 /// A time limit, left as a sum because most attempts end before anything asks for it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limit {
-    pub(crate) since: Instant,
-    pub(crate) span: Duration,
+    since: Instant,
+    span: Span,
 }
 
 impl Limit {
     #[inline]
     pub(crate) fn end(self) -> Instant {
-        after(self.since, self.span)
+        after(self.since, self.span.get())
     }
 
     pub(super) fn remaining(self) -> Duration {
@@ -55,37 +79,27 @@ impl Limit {
     }
 }
 
-struct Current {
-    head: Cell<Head>,
-    /// Means something only under `LIMITED`.
-    limit: Cell<Option<Limit>>,
-    /// A running total: a frame reads it on entering and on leaving, and keeps the difference.
-    marks: Cell<Marks>,
-}
-
 thread_local! {
-    static CURRENT: Current = const {
-        Current {
-            head: Cell::new(Head { attempt: 0, flags: 0 }),
-            limit: Cell::new(None),
-            marks: Cell::new(Marks::NONE),
-        }
-    };
+    static HEAD: Cell<Head> = const { Cell::new(Head::of(0)) };
+    /// Means something only under `LIMITED`.
+    static LIMIT: Cell<Option<Limit>> = const { Cell::new(None) };
+    /// A running total: a frame reads it on entering and on leaving, and keeps the difference.
+    static MARKS: Cell<Marks> = const { Cell::new(Marks::NONE) };
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn head() -> Head {
-    CURRENT.with(|current| current.head.get())
+    HEAD.get()
 }
 
 pub(super) fn limit() -> Option<Limit> {
-    CURRENT.with(|current| current.limit.get()).filter(|_| head().flags & LIMITED != 0)
+    LIMIT.get().filter(|_| head().has(LIMITED))
 }
 
 /// Tells every attempt around the running code.
 pub(crate) fn mark(marks: Marks) {
-    CURRENT.with(|current| current.marks.set(current.marks.get() + marks));
-    if head().flags & LAYERED != 0 {
+    MARKS.set(MARKS.get() + marks);
+    if head().has(LAYERED) {
         layer::for_each(|layer| {
             layer.link.iter().filter(|_| layer.carried).for_each(|link| link.mark(marks));
         });
@@ -95,27 +109,42 @@ pub(crate) fn mark(marks: Marks) {
 /// The link of the innermost frame, made on first use. A carried frame needs none of its own.
 pub(super) fn link() -> Option<Arc<Link>> {
     let head = head();
-    if head.attempt == 0 || head.flags & CARRIED != 0 {
+    if head.attempt() == 0 || head.has(CARRIED) {
         return None;
     }
     layer::with_stack(|stack| {
-        if head.flags & OWNS_LAYER == 0 {
+        if !head.has(OWNS_LAYER) {
             stack.push(Layer::default());
-            let flags = head.flags | OWNS_LAYER | LAYERED;
-            CURRENT.with(|current| current.head.set(Head { flags, ..head }));
+            HEAD.set(head.with(OWNS_LAYER | LAYERED));
         }
         Some(Arc::clone(stack.last_mut()?.link.get_or_insert_default()))
     })?
 }
 
-/// What a call keeps of its scope between entries.
+/// The scope of a call's latest attempt.
 #[derive(Debug, Default)]
 pub(crate) struct Frame {
+    pub(crate) head: Head,
+    /// When the attempt began, if any setting needs to know.
+    pub(crate) started: Stamp,
+    /// How long it may run. A limit on a replaced clock is in the layer instead.
+    pub(crate) span: Option<Span>,
+    /// Without its token, which would otherwise cost a healthy call this allocation.
+    pub(crate) layer: Option<Box<Layer>>,
     marks: Marks,
-    pub(crate) layer: Option<Layer>,
 }
 
 impl Frame {
+    pub(super) fn copy_of(head: Head, limit: Option<Limit>) -> Self {
+        let (started, span) = limit.map(|limit| (limit.since, limit.span)).unzip();
+        Self { head, started: started.into(), span, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn limit(&self) -> Option<Limit> {
+        Some(Limit { span: self.span?, since: self.started.get()? })
+    }
+
     /// What inner calls have left, here and in other tasks.
     pub(crate) fn marks(&self) -> Marks {
         self.marks + self.link().map_or(Marks::NONE, |link| link.marks())
@@ -129,66 +158,82 @@ impl Frame {
         self.layer.as_ref()?.link.as_deref()
     }
 
-    /// Puts the scope in force until the guard is dropped.
+    /// Runs `work` with the scope in force.
     #[inline(always)]
-    pub(crate) fn enter(&mut self, mut head: Head, limit: Option<Limit>) -> Entered<'_> {
-        CURRENT.with(|current| {
-            let outer = current.head.get();
-            head.flags |= outer.flags & INHERITED;
-            let mut outer_limit = None;
-            if let Some(mut limit) = limit {
-                if outer.flags & LIMITED != 0 {
-                    outer_limit = current.limit.get();
-                    limit = outer_limit.filter(|outer| outer.end() < limit.end()).unwrap_or(limit);
-                }
-                current.limit.set(Some(limit));
-                head.flags |= LIMITED;
+    pub(crate) fn run<R>(
+        &mut self,
+        flags: u64,
+        cancel: Option<&CancelToken>,
+        work: impl FnOnce() -> R,
+    ) -> R {
+        let outer = head();
+        let mut head = self.head.with(flags | outer.inherited());
+        let mut outer_limit = None;
+        if let Some(limit) = self.limit() {
+            head = head.with(LIMITED);
+            if outer.has(LIMITED) {
+                narrow(limit, &mut outer_limit);
+            } else {
+                LIMIT.with(|current| current.set(Some(limit)));
             }
-            if self.layer.is_some() {
-                head.flags |= self.push_layer();
-            }
-            current.head.set(head);
-            Entered { outer, outer_limit, marks_before: current.marks.get(), frame: self }
-        })
+        }
+        if self.layer.is_some() || cancel.is_some() {
+            head = head.with(self.push_layer(cancel));
+        }
+        HEAD.with(|current| current.set(head));
+        let _leave = Leave { frame: self, outer, outer_limit: &outer_limit, marks: MARKS.get() };
+        work()
     }
 
     #[cold]
-    fn push_layer(&mut self) -> u32 {
-        layer::with_stack(|stack| stack.extend(self.layer.take()))
-            .map_or(0, |()| OWNS_LAYER | LAYERED)
+    fn push_layer(&mut self, cancel: Option<&CancelToken>) -> u64 {
+        let mut layer = self.layer.as_deref_mut().map(std::mem::take).unwrap_or_default();
+        layer.cancel = cancel.cloned();
+        let pushed = layer::with_stack(|stack| stack.push(layer));
+        pushed.map_or(0, |()| OWNS_LAYER | LAYERED)
     }
 
     #[cold]
     fn pop_layer(&mut self) {
-        self.layer = layer::with_stack(Vec::pop).flatten();
+        let Some(layer) = layer::with_stack(Vec::pop).flatten() else { return };
+        if self.layer.is_some() || layer.link.is_some() {
+            **self.layer.get_or_insert_default() = layer;
+        }
         if let Some(own) = self.link() {
             own.attach(link);
         }
     }
 }
 
-pub(crate) struct Entered<'a> {
-    frame: &'a mut Frame,
-    outer: Head,
-    outer_limit: Option<Limit>,
-    marks_before: Marks,
+/// Puts `limit` in force if it is nearer than the present one, which it then leaves in `replaced`.
+#[inline(never)]
+fn narrow(limit: Limit, replaced: &mut Option<Limit>) {
+    if LIMIT.get().is_none_or(|outer| limit.end() < outer.end()) {
+        *replaced = LIMIT.replace(Some(limit));
+    }
 }
 
-impl Drop for Entered<'_> {
+/// Restores the enclosing scope, also after a panic.
+struct Leave<'a> {
+    frame: &'a mut Frame,
+    outer: Head,
+    outer_limit: &'a Option<Limit>,
+    marks: Marks,
+}
+
+impl Drop for Leave<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        CURRENT.with(|current| {
-            let inner = current.head.replace(self.outer);
-            if self.outer_limit.is_some() {
-                current.limit.set(self.outer_limit);
-            }
-            let marks = current.marks.get();
-            if marks != self.marks_before {
-                self.frame.marks = self.frame.marks + (marks - self.marks_before);
-            }
-            if inner.flags & OWNS_LAYER != 0 {
-                self.frame.pop_layer();
-            }
-        });
+        let inner = HEAD.replace(self.outer);
+        if self.outer_limit.is_some() {
+            LIMIT.with(|current| current.set(*self.outer_limit));
+        }
+        let marks = MARKS.get();
+        if marks != self.marks {
+            self.frame.marks = self.frame.marks + (marks - self.marks);
+        }
+        if inner.has(OWNS_LAYER) {
+            self.frame.pop_layer();
+        }
     }
 }

@@ -22,10 +22,6 @@ pub(crate) struct Layer {
 }
 
 impl Layer {
-    pub(crate) fn cancelled_by(cancel: Option<CancelToken>) -> Self {
-        Self { cancel, ..Self::default() }
-    }
-
     pub(super) fn remaining(&self) -> Option<Duration> {
         let (clock, end) = self.limit.as_ref()?;
         Some(end.saturating_duration_since(clock.now()))

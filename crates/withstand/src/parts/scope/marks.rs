@@ -1,6 +1,6 @@
 //! What inner calls tell the attempts around them.
 
-use std::ops::{Add, Neg, Sub};
+use std::ops::{Add, Sub};
 use std::sync::Arc;
 
 use crate::parts::cancel::CancelToken;
@@ -8,29 +8,37 @@ use crate::parts::sync::Mutex;
 
 /// Counters, not flags: a call adds its mark before it runs and takes it back if that proves
 /// needless. So a call that is dropped, or is still running elsewhere, has already left its mark.
+///
+/// The low half of the word counts effects, and the high half vain retries.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Marks {
-    effects: i32,
-    vain_retries: i32,
-}
+pub(crate) struct Marks(i64);
 
 impl Marks {
-    pub(crate) const NONE: Self = Self { effects: 0, vain_retries: 0 };
+    pub(crate) const NONE: Self = Self(0);
     /// An attempt that must not be repeated may have run.
-    pub(crate) const EFFECT: Self = Self { effects: 1, vain_retries: 0 };
+    pub(crate) const EFFECT: Self = Self(1);
     /// A call has retried, and has not succeeded.
-    pub(crate) const VAIN_RETRY: Self = Self { effects: 0, vain_retries: 1 };
+    pub(crate) const VAIN_RETRY: Self = Self(1 << 32);
 
-    pub(crate) fn has_effect(self) -> bool {
-        self.effects != 0
-    }
-
-    pub(crate) fn has_vain_retry(self) -> bool {
-        self.vain_retries > 0
+    fn only_effects(self) -> Self {
+        Self((self.0 as i32).into())
     }
 
     pub(crate) fn only_vain_retries(self) -> Self {
-        Self { effects: 0, ..self }
+        self - self.only_effects()
+    }
+
+    pub(crate) fn has_effect(self) -> bool {
+        self.only_effects() != Self::NONE
+    }
+
+    pub(crate) fn has_vain_retry(self) -> bool {
+        self.only_vain_retries().0 > 0
+    }
+
+    /// Takes this mark back.
+    pub(crate) fn undone(self) -> Self {
+        Self::NONE - self
     }
 }
 
@@ -39,22 +47,7 @@ impl Add for Marks {
 
     #[inline]
     fn add(self, other: Self) -> Self {
-        Self {
-            effects: self.effects.wrapping_add(other.effects),
-            vain_retries: self.vain_retries.wrapping_add(other.vain_retries),
-        }
-    }
-}
-
-impl Neg for Marks {
-    type Output = Self;
-
-    #[inline]
-    fn neg(self) -> Self {
-        Self {
-            effects: self.effects.wrapping_neg(),
-            vain_retries: self.vain_retries.wrapping_neg(),
-        }
+        Self(self.0.wrapping_add(other.0))
     }
 }
 
@@ -63,7 +56,7 @@ impl Sub for Marks {
 
     #[inline]
     fn sub(self, other: Self) -> Self {
-        self + -other
+        Self(self.0.wrapping_sub(other.0))
     }
 }
 

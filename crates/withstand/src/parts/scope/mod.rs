@@ -32,7 +32,7 @@ use super::clock::tighter;
 /// The number of the innermost attempt, counted from 1. `None` outside any call.
 #[inline]
 pub fn attempt() -> Option<u32> {
-    Some(frame::head().attempt).filter(|&attempt| attempt != 0)
+    Some(frame::head().attempt()).filter(|&attempt| attempt != 0)
 }
 
 /// The time until the nearest deadline or attempt timeout, of this call and those around it.
