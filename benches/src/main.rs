@@ -4,13 +4,15 @@
 
 mod breakers;
 mod harness;
+mod limits;
 mod policies;
 mod retries;
 mod work;
 
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).collect();
-    let cases = [policies::cases(), breakers::cases(), retries::cases()];
+    limits::install_recorder();
+    let cases = [policies::cases(), breakers::cases(), retries::cases(), limits::cases()];
     for case in cases.into_iter().flatten() {
         if words.is_empty() || words.iter().any(|word| case.title.contains(word)) {
             case.run();

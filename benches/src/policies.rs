@@ -12,10 +12,10 @@ use tower::{ServiceBuilder, ServiceExt};
 use tower_resilience::circuitbreaker::CircuitBreakerLayer;
 use tower_resilience::retry::RetryLayer;
 use tower_resilience::timelimiter::TimeLimiterLayer;
-use withstand::Policy;
+use withstand::{Bulkhead, Hedge, Policy, PolicyBuilder, RateLimit};
 
 use crate::breakers::{failsafe_consecutive, recovery};
-use crate::harness::{Case, Contender, Field, asynchronous};
+use crate::harness::{Case, Contender, Field, asynchronous, consume, spawning};
 use crate::work::{ATTEMPT_TIMEOUT, Answer, Busy, DEADLINE, Service, yield_once};
 
 pub fn cases() -> Vec<Case> {
@@ -26,6 +26,30 @@ pub fn cases() -> Vec<Case> {
             .aiming_at(2.0, 4.0),
         case("whole policy, ready", Service::READY).aiming_at(2.5, 6.0),
         case("whole policy, pending once, 10% failures", flaky),
+        variation("whole policy, metrics on", |policy| policy.metrics(true).build().unwrap()),
+        variation("whole policy, after a reload", |policy| {
+            let reloaded = Policy::new("bench");
+            reloaded.reconfigure(&policy.build().unwrap());
+            reloaded
+        }),
+        variation("whole policy, with a hedge", |policy| {
+            policy.hedge(Hedge::after(ATTEMPT_TIMEOUT / 2)).build().unwrap()
+        }),
+        variation("whole policy, with a rate limit and a bulkhead", |policy| {
+            let rate = RateLimit::builder(1_000_000_000, Duration::from_secs(1)).build().unwrap();
+            policy
+                .rate_limit(rate)
+                .bulkhead(Bulkhead::builder(64).build().unwrap())
+                .build()
+                .unwrap()
+        }),
+        Case::new("whole policy, as a tower layer", || {
+            let service = Service::PENDING_ONCE;
+            let layer = timed().build().unwrap().retry_all().layer();
+            let stack = ServiceBuilder::new().layer(layer).service_fn(move |n| service.call(n));
+            let peers = vec![seatbelt(service), tower_resilience(service)];
+            Field { bare: Some(bare(service)), withstand: tower("withstand", stack), peers }
+        }),
         Case {
             tasks: Some(1000),
             ..case("whole policy, pending once, 1,000 tasks", Service::PENDING_ONCE)
@@ -33,22 +57,40 @@ pub fn cases() -> Vec<Case> {
     ]
 }
 
+/// The headline with something added to Withstand alone. The peer stays as it was.
+fn variation(title: &'static str, build: fn(PolicyBuilder) -> Policy) -> Case {
+    let service = Service::PENDING_ONCE;
+    Case::new(title, move || Field {
+        bare: Some(bare(service)),
+        withstand: withstand(build(timed()), service),
+        peers: vec![glued(service)],
+    })
+}
+
+fn timed() -> PolicyBuilder {
+    Policy::builder("bench").deadline(DEADLINE).attempt_timeout(ATTEMPT_TIMEOUT)
+}
+
+fn bare(service: Service) -> Contender {
+    asynchronous!("the bare future", service, |service, n| service.call(n))
+}
+
 fn field(service: Service) -> Field {
-    let bare = asynchronous!("the bare future", service, |service, n| service.call(n));
+    let policy = if service.flaky { timed().backoff(Duration::ZERO) } else { timed() };
     let mut peers = vec![glued(service)];
     // These two cannot be given a sleeper, so with failures tokio's timer would be all we timed.
     if !service.flaky {
         peers.extend([seatbelt(service), tower_resilience(service)]);
     }
-    Field { bare: Some(bare), withstand: withstand(service), peers }
+    Field {
+        bare: Some(bare(service)),
+        withstand: withstand(policy.build().unwrap(), service),
+        peers,
+    }
 }
 
-fn withstand(service: Service) -> Contender {
-    let mut policy = Policy::builder("bench").deadline(DEADLINE).attempt_timeout(ATTEMPT_TIMEOUT);
-    if service.flaky {
-        policy = policy.backoff(Duration::ZERO);
-    }
-    asynchronous!("withstand", (policy.build().unwrap(), service), |(policy, service), n| {
+fn withstand(policy: Policy, service: Service) -> Contender {
+    asynchronous!("withstand", (policy, service), |(policy, service), n| {
         policy.retry_all().call(|| service.call(n))
     })
 }
@@ -89,11 +131,18 @@ fn tower_resilience(service: Service) -> Contender {
         .layer(RetryLayer::builder().max_attempts(4).build())
         .layer(limit(ATTEMPT_TIMEOUT))
         .service_fn(move |n| service.call(n));
-    crate::harness::spawning("tower-resilience", stack, |stack, calls| {
+    tower("tower-resilience", stack)
+}
+
+fn tower<S>(name: &'static str, stack: S) -> Contender
+where
+    S: tower::Service<u64, Future: Send> + Clone + Send + 'static,
+{
+    spawning(name, stack, |stack, calls| {
         let mut stack = (*stack).clone();
         async move {
             for n in 0..calls {
-                crate::harness::consume((&mut stack).oneshot(n).await.is_ok());
+                consume((&mut stack).oneshot(n).await.is_ok());
             }
         }
     })

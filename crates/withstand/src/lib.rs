@@ -122,23 +122,38 @@ mod decision;
 mod drivers;
 mod parts;
 mod policy;
+#[cfg(feature = "settings")]
+mod settings;
 
 pub use decision::{Decision, Next, Wait};
 #[cfg(any(feature = "tokio", feature = "futures-timer"))]
 pub use drivers::asynchronous::Attempts;
+#[cfg(feature = "tower")]
+pub use drivers::asynchronous::tower;
 pub use drivers::call::Call;
+pub use drivers::fallback::Fallback;
 pub use drivers::hook::{self, Retry};
+pub use drivers::resume::Resume;
 pub use parts::backoff::{Backoff, Delays, Jitter};
 pub use parts::breaker::{Breaker, BreakerBuilder, Counts, Permit, Rejected, Window};
 pub use parts::budget::{Budget, BudgetBuilder};
 pub use parts::build_error::BuildError;
+pub use parts::bulkhead::{Bulkhead, BulkheadBuilder, BulkheadFull, BulkheadPlace};
 pub use parts::cancel::CancelToken;
+pub use parts::chaos::{Chaos, ChaosBuilder};
 pub use parts::classify::{self, Classifier, Classify};
 pub use parts::clock::{Clock, ManualClock, Sleep};
 pub use parts::error::Error;
 pub use parts::event::{Event, EventKind};
 pub use parts::fault::{Fault, Health, Verdict};
+pub use parts::hedge::Hedge;
+pub use parts::rate_limit::{RateLimit, RateLimitBuilder, RateLimited};
+pub use parts::recorder::Recorder;
 pub use parts::scope;
 pub use parts::state::State;
 pub use parts::stop::{Stop, Stopped};
-pub use policy::{InnerRetries, Policy, PolicyBuilder};
+pub use policy::{
+    BreakerSnapshot, BulkheadSnapshot, InnerRetries, Keyed, Policy, PolicyBuilder, Snapshot,
+};
+#[cfg(feature = "settings")]
+pub use settings::{Registry, RegistryBuilder, Settings, SettingsError, parse_duration};

@@ -70,6 +70,14 @@ fn an_inner_failure_is_a_warning() {
 }
 
 #[test]
+fn a_failure_with_a_fallback_is_a_warning() {
+    assert_eq!(
+        levels(&logged(|| build(plain(1)).fallback(|_| ()).call_blocking(transient))),
+        ["WARN"]
+    );
+}
+
+#[test]
 fn a_minute_of_polling_logs_nothing_above_debug() {
     let (policy, tries) = (build(plain(1000)), Tries::default());
     let poll = || policy.until(|n: &u32| *n > 600).call_blocking(|| Ok::<_, Failure>(tries.next()));
@@ -121,7 +129,7 @@ fn listeners_hear_every_call_end_once_and_the_breaker_too() {
             _ => unreachable!(),
         });
     }));
-    let _variant = policy.variant().attempts(1).build().unwrap();
+    let _variant = policy.variant().on_event(|_| ()).build().unwrap();
     policy.call_blocking(|| Answer::Ok(())).unwrap();
     policy.decide().start().unwrap();
     (0..2).for_each(|_| assert!(policy.call_blocking(transient).is_err()));

@@ -1,11 +1,14 @@
-//! Every interleaving of the breaker's and the budget's real atomics. `scripts/test` runs these.
+//! Every interleaving of the shared parts' real atomics. `scripts/test` runs these.
 #![cfg(withstand_loom)]
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use loom::thread;
-use withstand::{Breaker, BreakerBuilder, Budget, Clock, Sleep, State, Window};
+use withstand::{
+    Breaker, BreakerBuilder, Budget, Bulkhead, Clock, PolicyBuilder, RateLimit, Sleep, State,
+    Window,
+};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -148,5 +151,42 @@ fn a_refund_beside_a_spend_is_not_lost() {
         assert!(budget.try_spend());
         let (spent, ()) = race(&budget, |budget| budget.try_spend(), |budget| budget.refund());
         assert_eq!((spent, budget.available()), (true, 1.0));
+    });
+}
+
+#[test]
+fn one_of_two_callers_gets_the_last_place() {
+    loom::model(|| {
+        let bulkhead = Bulkhead::builder(1).build().unwrap();
+        let take = |bulkhead: Bulkhead| bulkhead.try_acquire().ok().map(|place| place.into_owned());
+        let (first, second) = race(&bulkhead, take, take);
+        assert_ne!(first.is_some(), second.is_some());
+    });
+}
+
+#[test]
+fn a_place_that_is_freed_as_a_call_queues_is_not_lost() {
+    for gives_up in [false, true] {
+        loom::model(move || {
+            let bulkhead = Bulkhead::builder(1).queue(1).build().unwrap();
+            let policy = PolicyBuilder::retry("t").bulkhead(bulkhead.clone()).build().unwrap();
+            let place = bulkhead.try_acquire().unwrap().into_owned();
+            let (mut call, thread) = (Some(policy.decide()), thread::spawn(move || drop(place)));
+            let started = call.as_mut().unwrap().start().is_ok();
+            call.take_if(|_| gives_up);
+            thread.join().unwrap();
+            assert!(call.as_mut().is_none_or(|call| started || call.start().is_ok()));
+            assert_eq!((bulkhead.running(), bulkhead.waiting()), (u32::from(!gives_up), 0));
+        });
+    }
+}
+
+#[test]
+fn one_of_two_callers_gets_the_last_turn() {
+    loom::model(|| {
+        let limit = RateLimit::builder(1, MINUTE).clock(Dial::new()).build().unwrap();
+        let take = |limit: RateLimit| limit.try_acquire().is_ok();
+        let (first, second) = race(&limit, take, take);
+        assert_ne!(first, second);
     });
 }

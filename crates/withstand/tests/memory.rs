@@ -11,7 +11,7 @@ use std::task::{Context, Waker};
 use allocation_counter::measure;
 use support::*;
 use tokio::runtime::{Builder, Runtime};
-use withstand::{Breaker, CancelToken, Policy, Window};
+use withstand::{Breaker, Bulkhead, CancelToken, Hedge, Keyed, Policy, RateLimit, Window};
 
 fn runtime() -> Runtime {
     Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
@@ -21,7 +21,12 @@ fn runtime() -> Runtime {
 fn a_healthy_call_allocates_nothing_once_warm() {
     let windowed = Breaker::builder().window(Window::rolling(secs(1))).build().unwrap();
     let timed = Policy::builder("timed").deadline(secs(10)).attempt_timeout(secs(1));
-    let (outer, inner) = (Policy::new("outer"), timed.breaker(windowed).build().unwrap());
+    let inner = timed.breaker(windowed).hedge(Hedge::after(ms(500))).build().unwrap();
+    let outer = Policy::builder("outer")
+        .bulkhead(Bulkhead::builder(9).build().unwrap())
+        .rate_limit(RateLimit::builder(1000, secs(1)).build().unwrap())
+        .build()
+        .unwrap();
     let (runtime, token) = (runtime(), CancelToken::new());
     let calls = || {
         runtime.block_on(async {
@@ -95,4 +100,29 @@ fn state_changes_and_short_lived_policies_leave_nothing_behind() {
     };
     cycles();
     assert_eq!(measure(cycles).bytes_current, 0);
+}
+
+#[test]
+fn a_million_keys_that_each_fail_once_take_bounded_memory() {
+    let hosts =
+        Keyed::<u32>::new(Policy::builder("hosts").attempts(1).build().unwrap(), 1000).unwrap();
+    let used = measure(|| {
+        (0..1_000_000).for_each(|key| assert!(hosts.get(&key).call_blocking(transient).is_err()))
+    });
+    assert!(hosts.len() <= 1000 && used.bytes_max < 1_300_000, "{}", used.bytes_max);
+}
+
+#[test]
+fn reconfiguring_leaves_nothing_behind() {
+    let policy = Policy::new("t");
+    let reloads = || {
+        for attempts in 1..1000 {
+            policy.reconfigure(
+                &Policy::builder("t").attempts(attempts).on_event(|_| ()).build().unwrap(),
+            );
+            policy.call_blocking(|| Answer::Ok(())).unwrap();
+        }
+    };
+    reloads();
+    assert_eq!(measure(reloads).bytes_current, 0);
 }

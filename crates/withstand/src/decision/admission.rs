@@ -1,20 +1,23 @@
 //! Whether an attempt may start now.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::history::Token;
-use super::{Decision, Next, Phase};
+use super::limits::HAS_TURN;
+use super::{Decision, Next, Phase, Wait};
 use crate::parts::breaker::{Outcome, Rejected};
-use crate::parts::clock::{Span, Stamp, after, system_now, tighter};
-use crate::parts::fault::{Fault, Verdict};
-use crate::parts::scope::frame::{self, Head, SUPPRESSED};
+use crate::parts::clock::{Span, Stamp, system_now, tighter};
+use crate::parts::event::EventKind;
+use crate::parts::fault::Verdict;
+use crate::parts::scope::frame::{self, Head, NO_EFFECTS, SUPPRESSED};
 use crate::parts::scope::layer;
 use crate::parts::scope::marks::Marks;
 use crate::parts::state::State;
 use crate::parts::stop::Stop;
 use crate::policy::InnerRetries;
 
-const LOOK_SOON: Duration = Duration::from_millis(250);
+pub(super) const LOOK_SOON: Duration = Duration::from_millis(250);
 const LOOK_LATER: Duration = Duration::from_secs(1);
 
 /// A shared part that will not let an attempt start now.
@@ -22,8 +25,22 @@ const LOOK_LATER: Duration = Duration::from_secs(1);
 pub(super) struct Barrier {
     pub(super) reason: Stop,
     /// When to try again. `None` if waiting cannot help.
-    patience: Option<Duration>,
+    pub(super) patience: Option<Duration>,
     pub(super) retry_after: Option<Duration>,
+}
+
+/// Why an attempt cannot start now.
+pub(super) enum Hold {
+    Barrier(Barrier),
+    /// It has a turn under the rate limit, after this wait.
+    Turn(Duration),
+    Queue(Wait),
+}
+
+impl From<Barrier> for Hold {
+    fn from(barrier: Barrier) -> Self {
+        Self::Barrier(barrier)
+    }
 }
 
 impl From<Rejected> for Barrier {
@@ -52,12 +69,15 @@ impl Decision<'_> {
     /// The path of most calls: a first attempt, with nothing in its way.
     #[inline(always)]
     pub(crate) fn start_plainly(&mut self) -> bool {
-        let first = &self.plan.first_attempt;
-        let plain = first.plain && self.phase == Phase::New && self.terms.are_plain();
+        let plan = &*self.plan;
+        let first = &plan.first_attempt;
+        let plain = first.plain.load(Ordering::Acquire)
+            && self.phase == Phase::New
+            && self.terms.are_plain();
         if !plain || frame::head().is_restricted() {
             return false;
         }
-        if let Some(circuit) = self.plan.circuit() {
+        if let Some(circuit) = plan.circuit() {
             let Some(ticket) = circuit.admit_if_closed() else { return false };
             self.ticket = Some(ticket);
         }
@@ -72,38 +92,62 @@ impl Decision<'_> {
 
     #[inline(never)]
     pub(crate) fn start_with_checks(&mut self) -> Result<(), Next> {
+        if self.phase == Phase::Finished {
+            self.restart();
+        }
+        if self.phase == Phase::New && self.plan.refresh() && self.start_plainly() {
+            return Ok(());
+        }
         let now = self.admit()?;
         self.open_attempt(now);
+        // Asked again now that the mark is made: an attempt that cancels this work as it ends has
+        // either seen the mark or is seen here.
+        if self.terms.marks_enclosing() && self.is_cancelled() {
+            return Err(self.cancel());
+        }
         Ok(())
     }
 
     /// Passes every check for the next attempt, and returns the time if it had to be read. What it
     /// takes from the breaker and the budget it takes once, however often it is called.
     pub(crate) fn admit(&mut self) -> Result<Option<Instant>, Next> {
-        match self.phase {
-            Phase::Finished => *self = Decision::new(self.plan, self.terms.clone()),
-            // An attempt was dropped halfway, and may have left what it borrowed in any state.
-            Phase::Running | Phase::Executing => return Err(self.cancel()),
-            Phase::New | Phase::Between => {}
+        let in_hook = self.history.as_ref().is_some_and(|history| history.in_hook);
+        if in_hook || matches!(self.phase, Phase::Running | Phase::Executing) {
+            // An attempt or a hook was dropped halfway, and may have left what it borrowed in any state.
+            return Err(self.cancel());
         }
         self.phase = Phase::Between;
         if self.is_cancelled() {
             return Err(self.cancel());
         }
-        // A task that the last attempt left running may have had an effect since.
-        if self.must_not_repeat() {
+        if self.terms.marks_enclosing() && frame::head().has(NO_EFFECTS) {
             return Err(self.stop((Stop::NotIdempotent, None)));
         }
         let now = self.history.is_some().then(|| self.now());
         if let Some(cause) = self.too_late(now, Duration::ZERO) {
             return Err(self.stop(cause));
         }
-        let paid = now.map_or(Ok(()), |now| self.pay_for_retry(now));
-        let Err(barrier) = paid.and_then(|()| self.take_ticket()) else { return Ok(now) };
-        Err(match self.wait_for(barrier, now) {
-            Some(delay) => self.wait(now.unwrap_or_else(|| self.now()), delay),
-            None => self.stop_at(barrier),
-        })
+        let (reason, delay) = match self.pass_gates(now) {
+            Ok(()) => return Ok(now),
+            Err(Hold::Queue(wait)) => return Err(Next::Wait(wait)),
+            Err(Hold::Turn(delay)) => (Stop::RateLimited, delay),
+            Err(Hold::Barrier(barrier)) => match self.wait_for(barrier, now) {
+                Some(delay) => (barrier.reason, delay),
+                None => return Err(self.stop_at(barrier)),
+            },
+        };
+        // A place that it got from the queue must not stand empty through this wait.
+        self.release_places();
+        self.plan.report(EventKind::Waiting { reason, delay });
+        Err(self.wait(self.now(), delay))
+    }
+
+    #[inline]
+    fn pass_gates(&mut self, now: Option<Instant>) -> Result<(), Hold> {
+        now.map_or(Ok(()), |now| self.pay_for_retry(now))?;
+        self.take_ticket()?;
+        self.take_turn(now)?;
+        self.take_place()
     }
 
     /// How long to wait for a barrier, if the policy waits and there is time.
@@ -114,20 +158,22 @@ impl Decision<'_> {
     }
 
     pub(super) fn pay_for_retry(&mut self, now: Instant) -> Result<(), Barrier> {
-        let Some(history) = self.history.as_mut().filter(|h| h.token == Token::Owed) else {
-            return Ok(());
-        };
-        if let Some(budget) = &self.plan.budget {
-            let retries = self.plan.settings.attempts.map_or(0, |attempts| attempts - 1);
-            budget.spend(budget.clock().now_or(|| now), retries).map_err(|spent| Barrier {
-                reason: Stop::Budget,
-                // Successes may refill it sooner than the trickle does, so look each second.
-                patience: spent.next_token.map(|wait| wait.clamp(LOOK_SOON, LOOK_LATER)),
-                retry_after: None,
-            })?;
+        if self.history().token == Token::Owed {
+            self.spend_token(now)?;
+            self.history().token = Token::Paid;
         }
-        history.token = Token::Paid;
         Ok(())
+    }
+
+    pub(super) fn spend_token(&self, now: Instant) -> Result<(), Barrier> {
+        let Some(budget) = &self.plan.budget else { return Ok(()) };
+        let retries = self.plan.settings.attempts.map_or(0, |attempts| attempts - 1);
+        budget.spend(budget.clock().now_or(|| now), retries).map_err(|spent| Barrier {
+            reason: Stop::Budget,
+            // Successes may refill it sooner than the trickle does, so look each second.
+            patience: spent.next_token.map(|wait| wait.clamp(LOOK_SOON, LOOK_LATER)),
+            retry_after: None,
+        })
     }
 
     fn take_ticket(&mut self) -> Result<(), Barrier> {
@@ -160,15 +206,25 @@ impl Decision<'_> {
         self.frame.head = Head::of(self.attempts().saturating_add(1)).with(flags);
         self.phase = Phase::Running;
         self.set_limits();
+        self.holds &= !HAS_TURN;
+        self.mark_possible_effect();
+        if let Some(history) = &mut self.history {
+            history.hedges = 0;
+            if history.fault.as_ref().is_some_and(|last| last.verdict() != Verdict::Pending) {
+                self.mark_retry();
+            }
+        }
+    }
+
+    pub(super) fn mark_possible_effect(&self) {
         if self.terms.marks_enclosing() {
             frame::mark(Marks::EFFECT);
         }
-        if let Some(history) = &mut self.history {
-            let verdict = history.fault.as_ref().map(Fault::verdict);
-            if !history.marked_retry && verdict.is_some_and(|last| last != Verdict::Pending) {
-                history.marked_retry = true;
-                frame::mark(Marks::VAIN_RETRY);
-            }
+    }
+
+    pub(super) fn mark_retry(&mut self) {
+        if !std::mem::replace(&mut self.history().marked_retry, true) {
+            frame::mark(Marks::VAIN_RETRY);
         }
     }
 
@@ -185,14 +241,11 @@ impl Decision<'_> {
         let age = self.frame.started.get().zip(self.began()).map(|(now, began)| now - began);
         let left = self.deadline().map(|deadline| deadline.saturating_sub(age.unwrap_or_default()));
         let span = tighter(left, self.plan.settings.attempt_timeout.map(Span::get));
-        self.frame.span = span.filter(|_| self.plan.clock().is_none()).map(Span::new);
-        let end = self.frame.started.get().zip(span).map(|(started, span)| after(started, span));
-        let limit = self.plan.clock().zip(end).map(|(clock, end)| (clock.clone(), end));
+        self.frame.set_limit(self.plan.clock(), span);
         let probe = self.ticket.filter(|ticket| ticket.is_probe());
         let trial = self.plan.circuit().zip(probe).map(|(circuit, _)| circuit.trial(probe));
-        if self.frame.layer.is_some() || limit.is_some() || trial.is_some() {
-            let layer = self.frame.layer.get_or_insert_default();
-            (layer.limit, layer.trial) = (limit, trial);
+        if self.frame.layer.is_some() || trial.is_some() {
+            self.frame.layer.get_or_insert_default().trial = trial;
         }
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::admission::Barrier;
 use super::history::Token;
+use super::terms::{FALLBACK, FALLBACK_ALWAYS};
 use super::time::Cause;
 use super::{Decision, Next, Phase};
 use crate::parts::breaker::Outcome;
@@ -28,11 +29,16 @@ impl Decision<'_> {
     }
 
     #[inline(never)]
-    fn report_success(&self) {
+    fn report_success(&mut self) {
+        self.release_places();
+        if let Some(hedging) = self.plan.hedging() {
+            hedging.measure(|| self.attempt_age(self.plan.now()));
+        }
         if self.history.as_ref().is_some_and(|history| history.marked_retry) {
             frame::mark(Marks::VAIN_RETRY.undone());
         }
-        self.plan.report(EventKind::Succeeded { attempts: self.attempts() });
+        self.plan
+            .report(EventKind::Succeeded { attempts: self.attempts(), elapsed: self.elapsed() });
     }
 
     #[inline(always)]
@@ -45,7 +51,7 @@ impl Decision<'_> {
     /// The service answered.
     #[inline(always)]
     pub(super) fn credit_budget(&mut self) {
-        if self.attempts() > 1 {
+        if self.frame.head.attempt() > 1 {
             self.refund_token();
         } else if let Some(budget) = &self.plan.budget {
             budget.earn();
@@ -61,7 +67,7 @@ impl Decision<'_> {
     }
 
     pub(super) fn cancel(&mut self) -> Next {
-        self.abandon_carried_work();
+        self.frame.end_carried_work();
         self.stop((Stop::Cancelled, None))
     }
 
@@ -83,6 +89,12 @@ impl Decision<'_> {
         let inner_effect = self.frame.marks().has_effect();
         let fault = self.history.as_mut().and_then(|history| history.fault.take());
         let may_have_run = cut_off || self.history.as_ref().is_some_and(|h| h.may_have_run);
+        let unsafe_to_repeat = (may_have_run && self.terms.marks_enclosing()) || inner_effect;
+        let timed_out = self.history.as_ref().is_some_and(|history| history.timed_out)
+            || fault.as_ref().is_some_and(Fault::is_inner_timeout);
+        let answered = matches!(reason, Stop::Permanent | Stop::Declined | Stop::Hook);
+        let needs = if answered || unsafe_to_repeat { FALLBACK_ALWAYS } else { FALLBACK };
+        let falls_back = self.terms.has(needs) && reason != Stop::Cancelled;
         let stopped = Stopped(Box::new(Account {
             policy: self.plan.name.clone(),
             reason,
@@ -91,11 +103,17 @@ impl Decision<'_> {
             retry_after: retry_after.max(fault.as_ref().and_then(Fault::hint)),
             fault,
             may_have_run: may_have_run || inner_effect,
-            unsafe_to_repeat: (may_have_run && self.terms.marks_enclosing()) || inner_effect,
-            timed_out: self.history.as_ref().is_some_and(|history| history.timed_out),
+            unsafe_to_repeat,
+            falls_back,
+            timed_out,
         }));
         let nested = frame::head().attempt() != 0;
-        self.plan.report(EventKind::Stopped { stopped: &stopped, nested });
+        self.plan.report(EventKind::Stopped {
+            stopped: &stopped,
+            nested,
+            falls_back,
+            elapsed: self.elapsed(),
+        });
         Next::Stop(stopped)
     }
 
@@ -113,15 +131,12 @@ impl Decision<'_> {
             }
         };
         self.tell_breaker(outcome);
-    }
-
-    fn abandon_carried_work(&self) {
-        self.frame.link().into_iter().for_each(|link| link.abandoned.cancel());
+        self.release_places();
     }
 
     #[cold]
     fn abandon(&mut self) {
-        self.abandon_carried_work();
+        self.frame.end_carried_work();
         self.settle();
         self.plan.report(EventKind::Abandoned { attempts: self.attempts() });
     }

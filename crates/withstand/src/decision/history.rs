@@ -2,7 +2,10 @@ use std::time::Instant;
 
 use crate::parts::backoff::Cursor;
 use crate::parts::breaker::Outcome;
+use crate::parts::bulkhead::Turn;
 use crate::parts::fault::Fault;
+use crate::parts::scope::frame::Frame;
+use crate::policy::Plan;
 
 /// What a call remembers once something has gone wrong. A healthy call has none.
 #[derive(Debug)]
@@ -16,6 +19,11 @@ pub(super) struct History {
     /// What the breaker will be told, unless a later attempt says otherwise.
     pub(super) evidence: Outcome,
     pub(super) token: Token,
+    /// The call's turn in the bulkhead's queue, and when it gives up.
+    pub(super) queued: Option<(Turn, Option<Instant>)>,
+    /// The extra copies of the latest attempt.
+    pub(super) hedges: u32,
+    pub(super) in_hook: bool,
     pub(super) may_have_run: bool,
     pub(super) timed_out: bool,
     /// The one immediate retry after a rare fault has been used.
@@ -35,18 +43,21 @@ pub(super) enum Token {
 }
 
 impl History {
-    pub(super) fn new(began: Option<Instant>, backoff: Cursor) -> Self {
-        Self {
-            began,
+    pub(super) fn new(first_attempt: &Frame, plan: &Plan) -> Box<Self> {
+        Box::new(Self {
+            began: first_attempt.started.get(),
             wake: None,
-            backoff,
+            backoff: Cursor::new(plan.rng()),
             fault: None,
             evidence: Outcome::Excluded,
             token: Token::Free,
+            queued: None,
+            hedges: 0,
+            in_hook: false,
             may_have_run: false,
             timed_out: false,
             retried_at_once: false,
             marked_retry: false,
-        }
+        })
     }
 }

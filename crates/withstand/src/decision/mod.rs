@@ -2,7 +2,12 @@
 
 mod admission;
 mod ending;
+#[cfg(any(feature = "tokio", feature = "futures-timer"))]
+mod hedging;
 mod history;
+mod limits;
+mod mischief;
+mod reopening;
 mod retry;
 pub(crate) mod terms;
 mod time;
@@ -12,11 +17,11 @@ use std::time::{Duration, Instant};
 use history::History;
 use terms::Terms;
 
-use crate::parts::backoff::Cursor;
 use crate::parts::breaker::Ticket;
-use crate::parts::scope::frame::Frame;
+use crate::parts::clock::{Clock, Sleep, Stamp, after};
+use crate::parts::scope::frame::{Frame, Head};
 use crate::parts::stop::Stopped;
-use crate::policy::Plan;
+use crate::policy::{Plan, PlanRef};
 
 /// What a [`Decision`] asks for when no attempt is to be made now.
 #[derive(Clone, Debug)]
@@ -36,11 +41,24 @@ pub struct Wait {
     pub delay: Duration,
     /// When it ends, on the policy's clock.
     pub until: Instant,
+    /// The call is in a bulkhead's queue, and the wait ends early when [`Decision::has_place`].
+    pub queued: bool,
+}
+
+impl Wait {
+    pub(crate) fn new(now: Instant, delay: Duration) -> Self {
+        Self { delay, until: after(now, delay), queued: false }
+    }
+
+    /// This wait on a replaced clock. A test clock must not jump over one that may end early.
+    pub(crate) fn on(self, clock: &dyn Clock) -> Sleep {
+        if self.queued { clock.wake_at(self.until) } else { clock.sleep_until(self.until) }
+    }
 }
 
 /// The decisions of one call, for code that does its own waiting.
 ///
-/// It reads the policy's clock when it needs the time, and never sleeps. Dropping it cancels the
+/// Hedging and chaos need a driver, and do not apply. It reads the policy's clock when it needs the time, and never sleeps. Dropping it cancels the
 /// call.
 ///
 /// ```
@@ -65,10 +83,12 @@ pub struct Wait {
 /// ```
 #[derive(Debug)]
 pub struct Decision<'a> {
-    plan: &'a Plan,
+    plan: PlanRef<'a>,
     pub(crate) terms: Terms,
     phase: Phase,
     ticket: Option<Ticket>,
+    /// What the call has taken from the limits.
+    holds: usize,
     frame: Frame,
     history: Option<Box<History>>,
 }
@@ -87,23 +107,24 @@ enum Phase {
 
 impl<'a> Decision<'a> {
     #[inline]
-    pub(crate) fn new(plan: &'a Plan, terms: Terms) -> Self {
+    pub(crate) fn new(plan: PlanRef<'a>, terms: Terms) -> Self {
         Self {
             plan,
             terms,
             phase: Phase::New,
 
             ticket: None,
+            holds: 0,
 
             frame: Frame::default(),
             history: None,
         }
     }
 
-    /// How many attempts have been started.
+    /// How many attempts have been started, hedges included.
     #[inline]
     pub fn attempts(&self) -> u32 {
-        self.frame.head.attempt()
+        self.frame.head.attempt().saturating_add(self.history.as_ref().map_or(0, |it| it.hedges))
     }
 
     /// Runs the operation, or a step of it, in the [scope](crate::scope) of the current attempt.
@@ -120,14 +141,34 @@ impl<'a> Decision<'a> {
         result
     }
 
+    /// Runs a hook, or a step of one, in a scope with the call's deadline and token. What it does
+    /// is not held against the next attempt.
+    pub(crate) fn run_between<R>(&self, hook: impl FnOnce() -> R) -> R {
+        let mut frame = Frame::default();
+        frame.head = Head::of(self.attempts());
+        frame.started = Stamp::from(self.began());
+        frame.set_limit(self.plan.clock(), self.deadline());
+        frame.run(0, self.terms.cancel.as_ref(), hook)
+    }
+
+    #[cfg(any(feature = "tokio", feature = "futures-timer"))]
+    pub(crate) fn set_in_hook(&mut self, in_hook: bool) {
+        self.history().in_hook = in_hook;
+    }
+
     #[inline]
     pub(crate) fn plan(&self) -> &Plan {
-        self.plan
+        &self.plan
+    }
+
+    /// Makes this a new call, with the same terms.
+    fn restart(&mut self) {
+        let plan = self.plan.clone();
+        *self = Self::new(plan, self.terms.clone());
+        self.plan.refresh();
     }
 
     fn history(&mut self) -> &mut History {
-        self.history.get_or_insert_with(|| {
-            Box::new(History::new(self.frame.started.get(), Cursor::new(self.plan.rng())))
-        })
+        self.history.get_or_insert_with(|| History::new(&self.frame, &self.plan))
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::admission::Barrier;
-use super::history::Token;
+use super::history::{History, Token};
 use super::terms::{CANCEL_SAFE, NOT_IDEMPOTENT, REPEAT_ANYWAY};
 use super::time::Cause;
 use super::{Decision, Next, Phase};
@@ -18,7 +18,7 @@ use crate::parts::stop::Stop;
 impl Decision<'_> {
     /// The attempt ended in `fault`.
     pub fn failed(&mut self, fault: Fault) -> Next {
-        let (verdict, hint) = (fault.verdict(), fault.hint());
+        let (verdict, hint) = (fault.verdict_if_repeatable(), fault.hint());
         self.close_attempt(fault);
         self.history().timed_out = false;
         self.consider_retry(verdict, hint)
@@ -27,10 +27,11 @@ impl Decision<'_> {
     /// The attempt was cut off, at [`cut_off_at`](Self::cut_off_at) or by a cancellation. Between
     /// attempts, this ends the call.
     pub fn interrupted(&mut self) -> Next {
-        if self.is_cancelled() {
+        let now = self.now();
+        // An enclosing call that runs out of time cancels its carried work too.
+        if self.is_cancelled() && self.cut_off_at().is_none_or(|end| now < end) {
             return self.cancel();
         }
-        let now = self.now();
         let age = self.attempt_age(now).filter(|_| self.phase == Phase::Running);
         let passed = |limit: &Duration| age >= Some(*limit);
         if let Some(timeout) = self.plan.settings.attempt_timeout.map(Span::get).filter(passed) {
@@ -41,8 +42,14 @@ impl Decision<'_> {
             self.history().timed_out = true;
             return match self.terms.has(CANCEL_SAFE) {
                 true => self.consider_retry(Verdict::Transient, None),
-                false => self.stop((Stop::AttemptTimeout, Some(timeout))),
+                false => {
+                    frame::mark(Marks::CUT_OFF);
+                    self.stop((Stop::AttemptTimeout, Some(timeout)))
+                }
             };
+        }
+        if self.phase == Phase::Running && !self.terms.has(CANCEL_SAFE) {
+            frame::mark(Marks::CUT_OFF);
         }
         let cause = self.too_late(Some(now), Duration::ZERO);
         let deadline = cause.filter(|cause| cause.0 == Stop::Deadline).and_then(|cause| cause.1);
@@ -51,7 +58,7 @@ impl Decision<'_> {
         let had_time = deadline.is_some_and(|deadline| passed(&(deadline / 2)));
         if had_time
             && deadline.map(Span::new) == self.plan.settings.deadline
-            && self.plan.deadline_is_shared
+            && self.plan.settings.deadline_is_shared
         {
             self.close_attempt(Fault::transient().named("no answer"));
         }
@@ -61,10 +68,17 @@ impl Decision<'_> {
     /// Tells the breaker, the budget and the enclosing attempts what the attempt showed.
     fn close_attempt(&mut self, fault: Fault) {
         self.phase = Phase::Between;
+        self.release_places();
         let health = fault.health();
         let outcome = Outcome::new(health, self.attempt_is_slow());
-        if health == Health::Success {
+        // A fault that will be retried earns nothing, even if the breaker is told that all is well.
+        let answered = matches!(fault.verdict(), Verdict::Permanent | Verdict::Pending);
+        if answered && health == Health::Success {
             self.credit_budget();
+        }
+        self.frame.end_carried_work();
+        if fault.forbids_repeat() {
+            self.frame.mark_here_and_above(Marks::EFFECT);
         }
         if self.terms.marks_enclosing() && !fault.may_have_run() {
             frame::mark(Marks::EFFECT.undone());
@@ -107,19 +121,31 @@ impl Decision<'_> {
 
     fn rules_out_retry(&self, verdict: Verdict, hint: Option<Duration>) -> Option<Cause> {
         let settings = &self.plan.settings;
-        let suppressed = frame::head().has(SUPPRESSED) && !settings.ignore_outer;
+
         let reason = match verdict {
             Verdict::Permanent => Stop::Permanent,
             Verdict::Declined => Stop::Declined,
             _ if self.must_not_repeat() => Stop::NotIdempotent,
-            _ if settings.attempts.is_some_and(|most| self.attempts() >= most) => Stop::Attempts,
-            _ if suppressed && verdict != Verdict::Pending => Stop::Suppressed,
+            _ if self.frame.marks().has_cut_off() && !self.terms.has(CANCEL_SAFE) => {
+                Stop::AttemptTimeout
+            }
+            _ if self.is_last_attempt() => Stop::Attempts,
+            _ if self.is_suppressed() && verdict != Verdict::Pending => Stop::Suppressed,
             _ if hint.map(Span::new) > Some(settings.max_hint) => {
                 return Some((Stop::HintTooLong, Some(settings.max_hint.get())));
             }
             _ => return None,
         };
         Some((reason, None))
+    }
+
+    /// Whether the policy allows no attempt after the latest.
+    pub fn is_last_attempt(&self) -> bool {
+        self.plan.settings.attempts.is_some_and(|most| self.attempts() >= most)
+    }
+
+    pub(super) fn is_suppressed(&self) -> bool {
+        frame::head().has(SUPPRESSED) && !self.plan.settings.ignore_outer
     }
 
     pub(super) fn must_not_repeat(&self) -> bool {
@@ -129,23 +155,25 @@ impl Decision<'_> {
     }
 
     fn delay(&mut self, now: Instant, verdict: Verdict, hint: Option<Duration>) -> Duration {
-        let settings = &self.plan.settings;
         let age = self.attempt_age(now);
-        let lasted = settings.healthy_after().is_some_and(|healthy| age >= Some(healthy));
+        let lasted = self.plan.settings.healthy_after().is_some_and(|healthy| age >= Some(healthy));
         let was_healthy = lasted && !self.history().timed_out;
         if was_healthy || verdict == Verdict::Pending {
             // The next attempt is new work, not a repeat of what failed beneath.
             self.frame.forget_vain_retries();
         }
-        let history = self.history();
+        let history = self.history.get_or_insert_with(|| History::new(&self.frame, &self.plan));
         if was_healthy {
             history.backoff.reset();
             history.retried_at_once = false;
         }
         let at_once =
             verdict == Verdict::Rare && !std::mem::replace(&mut history.retried_at_once, true);
-        let backoff =
-            if at_once { Duration::ZERO } else { history.backoff.next(&settings.backoff) };
+        let backoff = if at_once {
+            Duration::ZERO
+        } else {
+            history.backoff.next(&self.plan.settings.backoff)
+        };
         hint.map_or(backoff, |hint| backoff.max(history.backoff.spread(hint)))
     }
 

@@ -9,6 +9,13 @@ pub(crate) const FRESH_KEY: usize = 2;
 pub(crate) const REPEAT_ANYWAY: usize = 4;
 /// Another attempt may follow one that was cut off.
 pub(crate) const CANCEL_SAFE: usize = 8;
+/// The driver can run copies of the operation side by side.
+#[cfg(any(feature = "tokio", feature = "futures-timer"))]
+pub(crate) const MAY_HEDGE: usize = 16;
+/// A fallback runs if the service is unavailable.
+pub(crate) const FALLBACK: usize = 32;
+/// It runs after any failure but a cancellation.
+pub(crate) const FALLBACK_ALWAYS: usize = 64;
 
 /// What one call asks for, beyond its policy. Each field is one word: the compiler copies smaller
 /// ones in overlapping pieces, which stalls the processor for longer than a healthy call takes.

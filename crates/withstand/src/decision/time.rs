@@ -52,8 +52,15 @@ impl Decision<'_> {
     /// What is left of the last wait that was asked for.
     #[cfg(any(feature = "tokio", feature = "futures-timer"))]
     pub(crate) fn rest_of_wait(&self) -> Option<Wait> {
-        let until = self.history.as_ref()?.wake.filter(|_| self.phase == Phase::Between)?;
-        Some(Wait { delay: until.checked_duration_since(self.plan.now())?, until })
+        let history = self.history.as_ref().filter(|history| !history.in_hook)?;
+        let until = history.wake.filter(|_| self.phase == Phase::Between)?;
+        Some(Wait { delay: until.checked_duration_since(self.plan.now())?, until, queued: false })
+    }
+
+    /// How long the call has taken. It is measured only if a listener will hear it.
+    pub(super) fn elapsed(&self) -> Duration {
+        let began = self.began().filter(|_| self.plan.has_listeners());
+        began.map_or(Duration::ZERO, |began| self.now().saturating_duration_since(began))
     }
 
     pub(super) fn attempt_age(&self, now: Instant) -> Option<Duration> {
@@ -66,7 +73,7 @@ impl Decision<'_> {
         threshold.is_some() && self.attempt_age(self.plan.now()) > threshold
     }
 
-    pub(super) fn is_cancelled(&self) -> bool {
+    pub(crate) fn is_cancelled(&self) -> bool {
         self.terms.cancel.as_ref().is_some_and(CancelToken::is_cancelled)
             || (frame::head().is_restricted() && scope::is_cancelled())
     }
@@ -87,10 +94,10 @@ impl Decision<'_> {
     }
 
     pub(super) fn wait(&mut self, now: Instant, delay: Duration) -> Next {
-        let until = after(now, delay);
+        let wait = Wait::new(now, delay);
         let history = self.history();
         history.began.get_or_insert(now);
-        history.wake = Some(until);
-        Next::Wait(Wait { delay, until })
+        history.wake = Some(wait.until);
+        Next::Wait(wait)
     }
 }

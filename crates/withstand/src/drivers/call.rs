@@ -12,9 +12,9 @@ use crate::parts::classify::{
 };
 use crate::parts::clock::Span;
 use crate::parts::fault::Fault;
-use crate::policy::Policy;
+use crate::policy::{PlanRef, Policy};
 
-/// One call under a [`Policy`], with its options. Each of these methods is also on the policy, which
+/// One call under a [`Policy`], with its options. These methods are also on the policy, which
 /// is where a `Call` comes from.
 ///
 /// Say first how errors are judged, if they do not implement [`Classify`](crate::Classify). End
@@ -96,7 +96,8 @@ impl<'a, H> Call<'a, AskError, H> {
         self.classify(BySource(judge))
     }
 
-    /// Judges each result with a full [`Classifier`](crate::Classifier).
+    /// Judges each result with a full [`Classifier`](crate::Classifier). A closure needs the type of
+    /// its argument written out: `|result: &Result<T, E>|`.
     #[inline]
     pub fn classify<C>(self, classifier: C) -> Call<'a, C, H> {
         self.map(|_, hook| (classifier, hook))
@@ -177,10 +178,13 @@ impl<'a, C, H> Call<'a, C, H> {
         self
     }
 
-    /// Ends the call when `token` is cancelled.
+    /// Ends the call when `token`, or one given earlier, is cancelled.
     #[inline]
     pub fn cancel_on(mut self, token: &CancelToken) -> Self {
-        self.terms.cancel = Some(token.clone());
+        self.terms.cancel = Some(match self.terms.cancel.take() {
+            Some(first) => CancelToken::new().following(&first).following(token),
+            None => token.clone(),
+        });
         self
     }
 
@@ -194,7 +198,7 @@ impl<'a, C, H> Call<'a, C, H> {
 
     /// The call's [`Decision`], for code that does its own classifying and waiting.
     pub fn decide(self) -> Decision<'a> {
-        Decision::new(&self.policy.0, self.cancel_safe().terms)
+        Decision::new(PlanRef::Borrowed(&self.policy.0), self.cancel_safe().terms)
     }
 
     #[inline]
@@ -218,6 +222,23 @@ impl<'a, C> Call<'a, C, NoHook> {
 
     /// [`before_retry`](Self::before_retry) with async work, to refresh a token say. The deadline
     /// and cancellation cover it.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> std::io::Result<()> {
+    /// # async fn refresh_token() -> std::io::Result<()> { Ok(()) }
+    /// # async fn fetch() -> std::io::Result<u32> { Ok(7) }
+    /// # let policy = withstand::Policy::new("api");
+    /// let answer = policy
+    ///     .before_retry_async(|retry| {
+    ///         let attempt = retry.attempt; // the future cannot borrow `retry`
+    ///         async move { if attempt == 1 { refresh_token().await } else { Ok(()) } }
+    ///     })
+    ///     .call(fetch)
+    ///     .await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     #[inline]
     pub fn before_retry_async<E, W, F>(self, hook: F) -> Call<'a, C, AsyncHook<F>>
     where

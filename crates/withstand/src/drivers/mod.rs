@@ -1,8 +1,12 @@
 //! The third floor: drivers, which run the operation and wait as the decision says.
 
+mod alone;
 mod blocking;
 pub(crate) mod call;
+pub(crate) mod fallback;
 pub mod hook;
+mod park;
+pub(crate) mod resume;
 mod run;
 mod shortcuts;
 mod tokens;

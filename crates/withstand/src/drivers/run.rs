@@ -6,6 +6,7 @@ use crate::decision::{Decision, Next, Wait};
 use crate::parts::classify::Classifier;
 use crate::parts::error::Error;
 use crate::parts::fault::{Fault, Verdict};
+use crate::policy::PlanRef;
 
 #[derive(Debug)]
 pub(super) struct Run<'a, E, C, H> {
@@ -18,7 +19,10 @@ pub(super) struct Run<'a, E, C, H> {
     last_is_fresh: bool,
 }
 
-/// An attempt that did not succeed.
+/// The result of an attempt that did not succeed, and its fault.
+pub(super) type Failure<T, E> = (Result<T, E>, Fault);
+
+/// What follows an attempt that did not succeed.
 pub(super) struct Setback<T> {
     pub(super) next: Next,
     /// An `Ok` value with a fault, which the caller gets if no other attempt starts.
@@ -29,7 +33,16 @@ impl<'a, E, C, H> Run<'a, E, C, H> {
     #[inline(always)]
     pub(super) fn new(call: Call<'a, C, H>) -> Self {
         let Call { policy, terms, classifier, hook, count } = call;
-        let decision = Decision::new(&policy.0, terms);
+        Self::of(Decision::new(PlanRef::Borrowed(&policy.0), terms), classifier, hook, count)
+    }
+
+    #[inline(always)]
+    pub(super) fn of(
+        decision: Decision<'a>,
+        classifier: C,
+        hook: H,
+        count: Option<&'a mut u32>,
+    ) -> Self {
         Self { decision, hook, classifier, count, last: None, last_is_fresh: false }
     }
 
@@ -42,19 +55,28 @@ impl<'a, E, C, H> Run<'a, E, C, H> {
         }
     }
 
-    /// The value of an attempt that succeeded, or else its result and its fault.
+    /// The value of an attempt that succeeded, or else its failure.
     #[inline(always)]
-    pub(super) fn accept<T>(&mut self, result: Result<T, E>) -> Result<T, (Result<T, E>, Fault)>
+    pub(super) fn judge<T>(&mut self, result: Result<T, E>) -> Result<T, Failure<T, E>>
     where
         C: Classifier<T, E>,
     {
         match (self.classifier.classify(&result), result) {
-            (None, Ok(value)) => {
-                self.decision.succeeded();
-                Ok(value)
-            }
+            (None, Ok(value)) => Ok(value),
             (fault, result) => Err((result, fault.unwrap_or_else(Fault::declined))),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn succeed<T>(&mut self, value: T) -> T {
+        self.decision.succeeded();
+        value
+    }
+
+    /// Keeps an error that did not end the latest attempt.
+    #[cfg(any(feature = "tokio", feature = "futures-timer"))]
+    pub(super) fn remember(&mut self, error: E) {
+        self.last = Some(error);
     }
 
     pub(super) fn fail<T>(&mut self, result: Result<T, E>, fault: Fault) -> Setback<T> {
@@ -75,16 +97,16 @@ impl<'a, E, C, H> Run<'a, E, C, H> {
         run: impl FnOnce(&mut H, Retry<'_, E>) -> R,
     ) -> R {
         let error = self.last.as_ref().filter(|_| self.last_is_fresh);
-        run(&mut self.hook, Retry { attempt: self.decision.attempts(), delay: wait.delay, error })
+        let retry = Retry { attempt: self.decision.attempts(), delay: wait.delay, error };
+        self.decision.run_between(|| run(&mut self.hook, retry))
     }
 
-    #[cfg(any(feature = "tokio", feature = "futures-timer"))]
     pub(super) fn forget_last(&mut self) {
-        self.last = None;
+        (self.last, self.last_is_fresh) = (None, false);
     }
 
     pub(super) fn hook_failed<T>(&mut self, error: E) -> Setback<T> {
-        self.last = Some(error);
+        (self.last, self.last_is_fresh) = (Some(error), true);
         Setback { next: self.decision.stop_for_hook(), held: None }
     }
 
@@ -99,8 +121,9 @@ impl<'a, E, C, H> Run<'a, E, C, H> {
         match next {
             Next::Wait(wait) => Ok((wait, held)),
             Next::Stop(stopped) => {
-                let last = self.last.take();
-                Err(held.ok_or_else(|| Error::new(stopped, last, self.classifier.as_error())))
+                let (last, held) = (self.last.take(), held.filter(|_| !stopped.0.falls_back));
+                let as_error = self.classifier.as_error();
+                Err(held.ok_or_else(|| Error::new(stopped, last, self.last_is_fresh, as_error)))
             }
         }
     }

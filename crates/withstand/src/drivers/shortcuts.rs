@@ -4,23 +4,26 @@ use std::error::Error as StdError;
 use std::time::Duration;
 
 use super::call::Call;
+use super::fallback::{Fallback, Operation, Value};
 use super::hook::{AsyncHook, PlainHook, Retry};
+use super::resume::Resume;
 use crate::decision::Decision;
 use crate::parts::cancel::CancelToken;
 use crate::parts::classify::{
     AskError, BySource, ErrorText, OnError, OnValue, RetryAll, Until, When,
 };
+use crate::parts::error::Error;
 use crate::parts::fault::Fault;
 use crate::policy::Policy;
 
 macro_rules! shortcuts {
-    ($($name:ident[$($generics:tt)*]($($arg:ident: $type:ty)?) -> $output:ty;)*) => {
+    ($($name:ident[$($generics:tt)*]($($arg:ident: $type:ty),*) -> $output:ty;)*) => {
         /// Options for one call.
         impl Policy {$(
             #[doc = concat!("See [`Call::", stringify!($name), "`].")]
             #[inline]
-            pub fn $name<'a, $($generics)*>(&'a self $(, $arg: $type)?) -> $output {
-                Call::new(self).$name($($arg)?)
+            pub fn $name<'a, $($generics)*>(&'a self $(, $arg: $type)*) -> $output {
+                Call::new(self).$name($($arg),*)
             }
         )*}
     };
@@ -47,5 +50,8 @@ shortcuts! {
     before_retry[E, R, F: FnMut(Retry<'_, E>) -> R](hook: F) -> Call<'a, AskError, PlainHook<F>>;
     before_retry_async[E, W: Future, F: FnMut(Retry<'_, E>) -> W](hook: F)
         -> Call<'a, AskError, AsyncHook<F>>;
+    fallback[T, E, F: FnOnce(Error<E>) -> T](value: F) -> Fallback<'a, Value<F>>;
+    fallback_to[E, R, F: FnOnce(Error<E>) -> R](operation: F) -> Fallback<'a, Operation<F>>;
+    resume_from[K: Clone, T, A: FnMut(&mut K, &T)](cursor: K, advance: A) -> Resume<'a, K, A>;
     decide[]() -> Decision<'a>;
 }

@@ -105,8 +105,7 @@ impl Backoff {
     }
 
     fn growing(first: Duration, shape: impl FnOnce(u64) -> Shape) -> Self {
-        let max = nanos(first.saturating_mul(32).max(Duration::from_secs(60)));
-        Self { shape: shape(nanos(first)), max, jitter: Jitter::Full }
+        Self { shape: shape(nanos(first)), max: default_cap(nanos(first)), jitter: Jitter::Full }
     }
 
     /// Sets the cap. No delay is longer, with jitter or without.
@@ -149,6 +148,35 @@ impl Backoff {
         Duration::from_nanos(self.capped(0))
     }
 
+    /// The shortest and the longest that a delay can be.
+    #[cfg(feature = "settings")]
+    pub(crate) fn range(&self, step: u32) -> (Duration, Duration) {
+        let delay = self.capped(step);
+        let (least, most) = match self.jitter {
+            Jitter::None => (delay, delay),
+            Jitter::Full => (0, delay),
+            Jitter::Equal => (delay - delay / 2, delay),
+            Jitter::Decorrelated => {
+                let (first, max) = self.decorrelated_bounds();
+                let growth = 3u64.saturating_pow(step.saturating_add(1));
+                (first.min(max - max / 4), first.saturating_mul(growth).min(max))
+            }
+        };
+        (Duration::from_nanos(least), Duration::from_nanos(most))
+    }
+
+    /// Takes the cap and the jitter of `other`.
+    #[cfg(feature = "settings")]
+    pub(crate) fn bounded_like(self, other: &Self) -> Self {
+        Self { max: other.max, jitter: other.jitter, ..self }
+    }
+
+    fn decorrelated_bounds(&self) -> (u64, u64) {
+        let first = self.capped(0);
+        // This jitter makes any shape grow, so it needs a cap where the shape did not.
+        (first, if self.max == u64::MAX { default_cap(first) } else { self.max })
+    }
+
     fn capped(&self, step: u32) -> u64 {
         let number = step.saturating_add(1);
         let delay = match &self.shape {
@@ -170,6 +198,10 @@ impl Backoff {
         };
         delay.min(self.max)
     }
+}
+
+fn default_cap(first: u64) -> u64 {
+    first.saturating_mul(32).max(nanos(Duration::from_secs(60)))
 }
 
 /// A constant delay, so that a setting can take either a duration or a backoff.
@@ -263,7 +295,7 @@ impl Cursor {
     }
 
     fn decorrelated(&mut self, backoff: &Backoff) -> u64 {
-        let (first, max) = (backoff.capped(0), backoff.max);
+        let (first, max) = backoff.decorrelated_bounds();
         let delay = self.rng.u64(first..=self.previous.max(first).saturating_mul(3));
         // Clamping would line clients up on the cap itself.
         if delay < max { delay } else { self.rng.u64(max - max / 4..=max) }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::build_error::{BuildError, require};
 use super::clock::{Clock, PartClock};
+use super::part::Part;
 use super::sync::{AtomicU64, Mutex, Ordering};
 
 /// Amounts are kept in billionths of a token.
@@ -31,9 +32,25 @@ pub struct Budget(Arc<Shared>);
 struct Shared {
     /// How far the bucket is from full. It is zero while all is well, so a success only reads it.
     debt: AtomicU64,
-    /// When the trickle was last paid in. The lock makes paying it and spending one step.
-    trickled: Mutex<Option<Instant>>,
-    settings: BudgetBuilder,
+    /// What a first-try success earns.
+    earning: AtomicU64,
+    /// The lock makes paying in the trickle and spending one step.
+    tap: Mutex<Tap>,
+    clock: PartClock,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Tap {
+    tokens: Option<u32>,
+    trickle: f64,
+    /// When the trickle was last paid in.
+    paid: Option<Instant>,
+}
+
+impl Tap {
+    fn capacity(&self, retries: u32) -> u64 {
+        u64::from(self.tokens.unwrap_or(retries.max(40))) * TOKEN
+    }
 }
 
 /// The settings of a [`Budget`].
@@ -101,21 +118,32 @@ impl Budget {
         BudgetBuilder { tokens: None, earn: 0.22, trickle: 1.0, clock: PartClock::default() }
     }
 
-    fn with(settings: BudgetBuilder) -> Self {
-        Self(Arc::new(Shared { debt: AtomicU64::new(0), trickled: Mutex::new(None), settings }))
+    fn with(BudgetBuilder { tokens, earn, trickle, clock }: BudgetBuilder) -> Self {
+        Self(Arc::new(Shared {
+            debt: AtomicU64::new(0),
+            earning: AtomicU64::new((earn * TOKEN as f64).round() as u64),
+            tap: Mutex::new(Tap { tokens, trickle, paid: None }),
+            clock,
+        }))
+    }
+
+    fn settings(&self) -> BudgetBuilder {
+        let Tap { tokens, trickle, .. } = *self.0.tap.lock();
+        let earn = self.0.earning.load(Ordering::Relaxed) as f64 / TOKEN as f64;
+        BudgetBuilder { tokens, earn, trickle, clock: self.0.clock.clone() }
     }
 
     /// Takes a token for a retry, if there is one.
     #[must_use]
     pub fn try_spend(&self) -> bool {
-        self.spend(self.0.settings.clock.now(), 0).is_ok()
+        self.spend(self.0.clock.now(), 0).is_ok()
     }
 
     /// Credits a first-try success.
     #[inline]
     pub fn earn(&self) {
         if self.0.debt.load(Ordering::Relaxed) != 0 {
-            self.pay((self.0.settings.earn * TOKEN as f64) as u64);
+            self.pay(self.0.earning.load(Ordering::Relaxed));
         }
     }
 
@@ -126,39 +154,43 @@ impl Budget {
 
     /// The tokens in the bucket now.
     pub fn available(&self) -> f64 {
-        self.pay_trickle(&mut self.0.trickled.lock(), self.0.settings.clock.now());
+        let mut tap = self.0.tap.lock();
+        self.pay_trickle(&mut tap, self.0.clock.now());
         let debt = self.0.debt.load(Ordering::Relaxed);
-        self.capacity(0).saturating_sub(debt) as f64 / TOKEN as f64
+        tap.capacity(0).saturating_sub(debt) as f64 / TOKEN as f64
+    }
+
+    /// The size for a call that may retry `retries` times, the earning and the trickle.
+    #[cfg(feature = "settings")]
+    pub(crate) fn amounts(&self, retries: u32) -> (u64, f64, f64) {
+        let BudgetBuilder { earn, trickle, .. } = self.settings();
+        (self.0.tap.lock().capacity(retries) / TOKEN, earn, trickle)
     }
 
     pub(crate) fn clock(&self) -> &PartClock {
-        &self.0.settings.clock
+        &self.0.clock
     }
 
     /// Takes a token for a call that may retry `retries` times in all.
     pub(crate) fn spend(&self, now: Instant, retries: u32) -> Result<(), Spent> {
-        let mut trickled = self.0.trickled.lock();
-        self.pay_trickle(&mut trickled, now);
+        let mut tap = self.0.tap.lock();
+        self.pay_trickle(&mut tap, now);
         // Without the lock the debt only falls, so the check holds until the addition.
         let debt = self.0.debt.load(Ordering::Relaxed) + TOKEN;
-        let missing = debt.saturating_sub(self.capacity(retries));
+        let missing = debt.saturating_sub(tap.capacity(retries));
         if missing > 0 {
-            let seconds = missing as f64 / TOKEN as f64 / self.0.settings.trickle;
+            let seconds = missing as f64 / TOKEN as f64 / tap.trickle;
             return Err(Spent { next_token: Duration::try_from_secs_f64(seconds).ok() });
         }
         self.0.debt.fetch_add(TOKEN, Ordering::Relaxed);
         Ok(())
     }
 
-    fn capacity(&self, retries: u32) -> u64 {
-        u64::from(self.0.settings.tokens.unwrap_or(retries.max(40))) * TOKEN
-    }
-
-    fn pay_trickle(&self, trickled: &mut Option<Instant>, now: Instant) {
-        let since = trickled.unwrap_or(now);
-        *trickled = Some(now.max(since));
+    fn pay_trickle(&self, tap: &mut Tap, now: Instant) {
+        let since = tap.paid.unwrap_or(now);
+        tap.paid = Some(now.max(since));
         let seconds = now.saturating_duration_since(since).as_secs_f64();
-        self.pay((seconds * self.0.settings.trickle * TOKEN as f64).round() as u64);
+        self.pay((seconds * tap.trickle * TOKEN as f64).round() as u64);
     }
 
     fn pay(&self, amount: u64) {
@@ -171,5 +203,23 @@ impl Budget {
 impl Default for Budget {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl Part for Budget {
+    fn fresh(&self) -> Self {
+        Self::with(self.settings())
+    }
+
+    /// The tokens that were spent stay spent, up to the new size.
+    fn take_settings(&self, other: &Self) {
+        let new = *other.0.tap.lock();
+        self.0.earning.store(other.0.earning.load(Ordering::Relaxed), Ordering::Relaxed);
+        let mut tap = self.0.tap.lock();
+        self.pay_trickle(&mut tap, self.0.clock.now());
+        if new.tokens != tap.tokens {
+            self.0.debt.fetch_min(new.capacity(0), Ordering::Relaxed);
+        }
+        *tap = Tap { paid: tap.paid, ..new };
     }
 }

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{fmt, io};
 
 use super::clock::Span;
 
@@ -25,6 +25,11 @@ impl BuildError {
     pub fn setting(&self) -> &'static str {
         self.setting
     }
+
+    #[cfg(feature = "settings")]
+    pub(crate) fn rule(&self) -> &'static str {
+        self.rule
+    }
 }
 
 impl fmt::Display for BuildError {
@@ -35,6 +40,12 @@ impl fmt::Display for BuildError {
 }
 
 impl std::error::Error for BuildError {}
+
+impl From<BuildError> for io::Error {
+    fn from(error: BuildError) -> Self {
+        io::Error::new(io::ErrorKind::InvalidInput, error)
+    }
+}
 
 pub(crate) fn require(
     holds: bool,

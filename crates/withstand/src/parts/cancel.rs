@@ -1,5 +1,5 @@
-use std::sync::Arc;
-use std::task::Waker;
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
 
 use slab::Slab;
 
@@ -25,6 +25,17 @@ pub struct CancelToken(Arc<Shared>);
 struct Shared {
     cancelled: AtomicBool,
     watchers: Mutex<Slab<Waker>>,
+    /// Its places on the tokens that it follows.
+    leaders: Mutex<Vec<Watch>>,
+}
+
+/// Cancels a token when woken.
+struct Follower(Weak<Shared>);
+
+impl Wake for Follower {
+    fn wake(self: Arc<Self>) {
+        self.0.upgrade().into_iter().for_each(|shared| CancelToken(shared).cancel());
+    }
 }
 
 impl CancelToken {
@@ -43,6 +54,20 @@ impl CancelToken {
     /// Whether [`cancel`](Self::cancel) was called.
     pub fn is_cancelled(&self) -> bool {
         self.0.cancelled.load(Ordering::Acquire)
+    }
+
+    /// Makes this token be cancelled when `leader` is.
+    pub(crate) fn follow(&self, leader: &Self) {
+        let mut watch = leader.watch();
+        if watch.is_cancelled(&Arc::new(Follower(Arc::downgrade(&self.0))).into()) {
+            self.cancel();
+        }
+        self.0.leaders.lock().push(watch);
+    }
+
+    pub(crate) fn following(self, leader: &Self) -> Self {
+        self.follow(leader);
+        self
     }
 
     pub(crate) fn watch(&self) -> Watch {

@@ -9,7 +9,7 @@ use super::stop::{Stop, Stopped};
 /// [`source`](StdError::source) works for types that do not implement that trait themselves.
 pub type AsError<E> = fn(&E) -> &(dyn StdError + 'static);
 
-pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
+type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// The failure of a call, whose operation fails with `E`.
 ///
@@ -26,48 +26,56 @@ pub(crate) type BoxError = Box<dyn StdError + Send + Sync>;
 /// assert_eq!(error.last().unwrap().kind(), std::io::ErrorKind::NotFound);
 /// ```
 pub struct Error<E> {
-    stopped: Stopped,
+    stopped: Cause,
     last: Option<Box<Last<E>>>,
 }
 
 struct Last<E> {
     text: Text<E>,
+    from_final_attempt: bool,
     as_error: Option<AsError<E>>,
 }
 
 impl<E> Error<E> {
-    pub(crate) fn new(stopped: Stopped, last: Option<E>, as_error: Option<AsError<E>>) -> Self {
-        Self { stopped, last: last.map(|error| Box::new(Last { text: Text(error), as_error })) }
+    pub(crate) fn new(
+        stopped: Stopped,
+        last: Option<E>,
+        from_final_attempt: bool,
+        as_error: Option<AsError<E>>,
+    ) -> Self {
+        let last =
+            last.map(|error| Box::new(Last { text: Text(error), from_final_attempt, as_error }));
+        Self { stopped: Cause(Witness(stopped)), last }
     }
 
     /// Why the call stopped.
     pub fn reason(&self) -> Stop {
-        self.stopped.reason()
+        self.stopped().reason()
     }
 
     /// How many attempts were started. It is 0 for a call that was rejected.
     pub fn attempts(&self) -> u32 {
-        self.stopped.attempts()
+        self.stopped().attempts()
     }
 
     /// How long to wait before calling again, by the server's hint or the breaker's cool-down.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.stopped.retry_after()
+        self.stopped().retry_after()
     }
 
     /// Whether any attempt could have had an effect.
     pub fn may_have_run(&self) -> bool {
-        self.stopped.may_have_run()
+        self.stopped().may_have_run()
     }
 
     /// Whether the call ran out of time, or its last attempt did.
     pub fn is_timeout(&self) -> bool {
-        self.stopped.is_timeout()
+        self.stopped().is_timeout()
     }
 
     /// All that is known of the failure, apart from the operation's own error.
     pub fn stopped(&self) -> &Stopped {
-        &self.stopped
+        &self.stopped.0.0
     }
 
     /// The operation's own last error. There is none if the call was rejected, or if no attempt
@@ -81,8 +89,8 @@ impl<E> Error<E> {
         self.last.map(|last| last.text.0)
     }
 
-    /// Gives back plain `E`: the operation's last error or, if there is none, the one that
-    /// `otherwise` makes.
+    /// Gives back plain `E`: the error of the final attempt or, if that returned none, the one that
+    /// `otherwise` makes. So an earlier "not sent" never stands for an attempt that timed out.
     ///
     /// ```
     /// #[derive(Debug, PartialEq)]
@@ -97,13 +105,14 @@ impl<E> Error<E> {
     /// assert_eq!(load(&withstand::Policy::new("store")), Err(StoreError::Corrupt));
     /// ```
     pub fn into_inner(self, otherwise: impl FnOnce(Stopped) -> E) -> E {
-        self.last.map_or_else(|| otherwise(self.stopped), |last| last.text.0)
+        let last = self.last.filter(|last| last.from_final_attempt);
+        last.map_or_else(|| otherwise(self.stopped.0.0), |last| last.text.0)
     }
 }
 
 impl<E> fmt::Display for Error<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.stopped.fmt(f)
+        self.stopped().fmt(f)
     }
 }
 
@@ -119,12 +128,52 @@ impl<E: fmt::Debug> fmt::Debug for Error<E> {
 
 impl<E: fmt::Debug + fmt::Display + 'static> StdError for Error<E> {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        let Last { text, as_error } = self.last.as_deref()?;
+        let Last { text, as_error, .. } = self.last.as_deref()?;
         Some(match as_error {
             Some(as_error) => as_error(&text.0),
             None => well_known(&text.0).unwrap_or(text),
         })
     }
+
+    fn cause(&self) -> Option<&dyn StdError> {
+        Some(&self.stopped)
+    }
+}
+
+/// The way from a `dyn Error` to the [`Stopped`] in an `Error<E>`, whatever `E` is. A downcast must
+/// name `E`, and `Error::provide` is not stable, so it leads through the deprecated `cause`, which
+/// nothing else follows any more. Only a `source` can be downcast, hence the second step.
+#[derive(Debug)]
+struct Cause(Witness);
+
+#[derive(Debug)]
+struct Witness(Stopped);
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Witness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl StdError for Cause {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&self.0)
+    }
+}
+
+impl StdError for Witness {}
+
+/// How a call stopped, if `link` is its error.
+pub(crate) fn stopped_in<'a>(link: &'a (dyn StdError + 'static)) -> Option<&'a Stopped> {
+    #[expect(deprecated, reason = "see `Cause`")]
+    let witness = || link.cause()?.source()?.downcast_ref::<Witness>();
+    link.downcast_ref().or_else(|| Some(&witness()?.0))
 }
 
 fn well_known(error: &dyn Any) -> Option<&(dyn StdError + 'static)> {
@@ -170,7 +219,7 @@ fn io_kind(stopped: &Stopped, last: Option<io::ErrorKind>) -> io::ErrorKind {
         (Stop::Cancelled, _) | (_, Some(io::ErrorKind::Interrupted)) => io::ErrorKind::Other,
         _ if stopped.is_timeout() => io::ErrorKind::TimedOut,
         (_, Some(kind)) => kind,
-        (Stop::BreakerOpen | Stop::BreakerHalfOpen, None) => io::ErrorKind::ResourceBusy,
+        (reason, None) if reason.is_rejection() => io::ErrorKind::ResourceBusy,
         _ => io::ErrorKind::Other,
     }
 }
@@ -180,7 +229,7 @@ fn io_kind(stopped: &Stopped, last: Option<io::ErrorKind>) -> io::ErrorKind {
 impl<E: fmt::Debug + fmt::Display + Send + Sync + 'static> From<Error<E>> for io::Error {
     fn from(error: Error<E>) -> Self {
         let last = chain(&error).find_map(|link| link.downcast_ref().map(io::Error::kind));
-        io::Error::new(io_kind(&error.stopped, last), error)
+        io::Error::new(io_kind(error.stopped(), last), error)
     }
 }
 

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::fault::Fault;
 use super::state::State;
-use super::stop::Stopped;
+use super::stop::{Stop, Stopped};
 
 /// Something that a policy or a breaker did. Logs and listeners both consume these.
 ///
@@ -42,11 +42,33 @@ pub enum EventKind<'a> {
         /// The classifier's judgement.
         fault: &'a Fault,
     },
+    /// A call waits for a rate limit, or waits out a breaker, budget or bulkhead.
+    #[non_exhaustive]
+    Waiting {
+        /// What it would have stopped for.
+        reason: Stop,
+        /// The wait.
+        delay: Duration,
+    },
+    /// Another copy of a slow attempt starts.
+    #[non_exhaustive]
+    Hedging {
+        /// The copy's attempt number.
+        attempt: u32,
+    },
+    /// A copy was due, and was not started.
+    #[non_exhaustive]
+    HedgeDenied {
+        /// What forbade it.
+        reason: Stop,
+    },
     /// A call succeeded.
     #[non_exhaustive]
     Succeeded {
         /// How many attempts it took.
         attempts: u32,
+        /// How long it took, with its waits.
+        elapsed: Duration,
     },
     /// A call failed or was rejected.
     #[non_exhaustive]
@@ -55,6 +77,10 @@ pub enum EventKind<'a> {
         stopped: &'a Stopped,
         /// Whether it ran inside another call, which may yet recover.
         nested: bool,
+        /// Whether its fallback runs next.
+        falls_back: bool,
+        /// How long it took, with its waits.
+        elapsed: Duration,
     },
     /// A call was dropped before its end, or its operation panicked.
     #[non_exhaustive]

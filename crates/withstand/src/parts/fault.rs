@@ -52,6 +52,9 @@ struct Judgement {
     verdict: Verdict,
     health: Health,
     may_have_run: bool,
+    /// It is the failure of an inner call that must not be repeated.
+    forbids_repeat: bool,
+    inner_timeout: bool,
     hint: Option<Duration>,
     description: SmolStr,
 }
@@ -60,7 +63,15 @@ impl Fault {
     #[cold]
     fn new(verdict: Verdict, health: Health, description: &'static str) -> Self {
         let description = SmolStr::new_static(description);
-        Self(Box::new(Judgement { verdict, health, may_have_run: true, hint: None, description }))
+        Self(Box::new(Judgement {
+            verdict,
+            health,
+            may_have_run: true,
+            forbids_repeat: false,
+            inner_timeout: false,
+            hint: None,
+            description,
+        }))
     }
 
     /// Stop. For the breaker, the service answered.
@@ -126,14 +137,29 @@ impl Fault {
         self
     }
 
-    pub(crate) fn with_possible_effect(mut self) -> Self {
-        self.0.may_have_run = true;
+    /// This fault as an outer call sees it. The inner call did not see what the outer attempt did
+    /// around it, so it cannot say that there was no effect.
+    pub(crate) fn of_inner_call(mut self, forbids_repeat: bool, timed_out: bool) -> Self {
+        (self.0.may_have_run, self.0.forbids_repeat) = (true, forbids_repeat);
+        self.0.inner_timeout = timed_out;
         self
+    }
+
+    pub(crate) fn forbids_repeat(&self) -> bool {
+        self.0.forbids_repeat
+    }
+
+    pub(crate) fn is_inner_timeout(&self) -> bool {
+        self.0.inner_timeout
+    }
+
+    pub(crate) fn verdict_if_repeatable(&self) -> Verdict {
+        self.0.verdict
     }
 
     /// What to do next.
     pub fn verdict(&self) -> Verdict {
-        self.0.verdict
+        if self.0.forbids_repeat { Verdict::Permanent } else { self.0.verdict }
     }
 
     /// What the breaker counts.

@@ -25,13 +25,13 @@ pub(super) fn write(event: &Event<'_>) {
             let fault = fault.description();
             log!(level, [DEBUG, INFO], { policy = name, attempt, fault, ?delay }, "retrying");
         }
-        EventKind::Stopped { stopped, nested } => {
+        EventKind::Stopped { stopped, nested, falls_back, .. } => {
             let (reason, attempts) = (stopped.reason(), stopped.attempts());
             let level = match reason {
-                // Rejections are counted, and the next change of state reports them.
-                Stop::BreakerOpen | Stop::BreakerHalfOpen if attempts == 0 => return,
+                // Rejections come in floods, so they are counted instead.
+                _ if reason.is_rejection() && attempts == 0 => return,
                 Stop::Cancelled => Level::DEBUG,
-                _ if nested => Level::WARN,
+                _ if nested || falls_back => Level::WARN,
                 _ => Level::ERROR,
             };
             let fault = stopped.fault().map(Fault::description);
@@ -51,6 +51,14 @@ pub(super) fn write(event: &Event<'_>) {
                 "breaker changed state"
             );
         }
-        EventKind::Succeeded { .. } | EventKind::Abandoned { .. } => {}
+        EventKind::Hedging { attempt } => {
+            log!(Level::DEBUG, [DEBUG], { policy = name, attempt }, "hedging");
+        }
+        EventKind::Waiting { reason, delay } => {
+            log!(Level::DEBUG, [DEBUG], { policy = name, ?reason, ?delay }, "waiting");
+        }
+        EventKind::HedgeDenied { .. }
+        | EventKind::Succeeded { .. }
+        | EventKind::Abandoned { .. } => {}
     }
 }

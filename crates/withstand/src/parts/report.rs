@@ -6,9 +6,18 @@ use std::sync::Arc;
 
 use super::event::{Event, EventKind};
 
-pub(crate) trait Listen: Fn(&Event<'_>) + Send + Sync {}
+pub(crate) trait Listen: Send + Sync {
+    fn hear(&self, event: &Event<'_>);
 
-impl<F: Fn(&Event<'_>) + Send + Sync> Listen for F {}
+    /// Its policy has new settings, and no more use for it.
+    fn retire(&self) {}
+}
+
+impl<F: Fn(&Event<'_>) + Send + Sync> Listen for F {
+    fn hear(&self, event: &Event<'_>) {
+        self(event);
+    }
+}
 
 impl fmt::Debug for dyn Listen {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -22,8 +31,8 @@ pub(crate) type Listener = Arc<dyn Listen>;
 pub(crate) fn join(first: Option<Listener>, second: impl Listen + 'static) -> Listener {
     let Some(first) = first else { return Arc::new(second) };
     Arc::new(move |event: &Event<'_>| {
-        shielded(|| first(event));
-        second(event);
+        shielded(|| first.hear(event));
+        second.hear(event);
     })
 }
 
@@ -37,7 +46,7 @@ pub(crate) fn report<'a>(
     #[cfg(feature = "tracing")]
     super::log::write(&event);
     for listener in listeners {
-        shielded(|| listener(&event));
+        shielded(|| listener.hear(&event));
     }
 }
 

@@ -2,6 +2,7 @@ use std::fmt;
 
 /// The state of a [`Breaker`](crate::Breaker).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 pub enum State {
     /// Calls pass, and their outcomes are counted.
     Closed,

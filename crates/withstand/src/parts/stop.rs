@@ -19,7 +19,7 @@ pub enum Stop {
     Attempts,
     /// The deadline passed, or would have before the next attempt. It may be an enclosing call's.
     Deadline,
-    /// An attempt under `begin` timed out, and was not declared `cancel_safe`.
+    /// An attempt under `begin`, or one inside it, timed out, and was not declared `cancel_safe`.
     AttemptTimeout,
     /// The next attempt would have started after `retry_for`.
     RetryFor,
@@ -29,9 +29,14 @@ pub enum Stop {
     BreakerOpen,
     /// The breaker is half-open, and has all the probes that it admits.
     BreakerHalfOpen,
+    /// The rate limit had no turn for the attempt, or none in time.
+    RateLimited,
+    /// The bulkhead had no place for the attempt, or none in time.
+    BulkheadFull,
     /// The server asked for a longer wait than `max_hint`.
     HintTooLong,
-    /// The call, or one inside it, is not idempotent and may have run.
+    /// The call, or one inside it, is not idempotent and may have run; or it is not idempotent
+    /// and was made inside a hedge.
     NotIdempotent,
     /// An enclosing call does the retrying.
     Suppressed,
@@ -39,6 +44,14 @@ pub enum Stop {
     Cancelled,
     /// The hook before a retry returned an error.
     Hook,
+}
+
+impl Stop {
+    /// Whether a breaker or a limit of this process refused the attempt.
+    pub(crate) fn is_rejection(self) -> bool {
+        use Stop::{BreakerHalfOpen, BreakerOpen, BulkheadFull, RateLimited};
+        matches!(self, BreakerOpen | BreakerHalfOpen | RateLimited | BulkheadFull)
+    }
 }
 
 /// How a call stopped: an [`Error`](crate::Error) without the operation's own error.
@@ -58,6 +71,8 @@ pub(crate) struct Account {
     pub(crate) may_have_run: bool,
     pub(crate) unsafe_to_repeat: bool,
     pub(crate) timed_out: bool,
+    /// The call has a fallback, which applies.
+    pub(crate) falls_back: bool,
 }
 
 impl Stopped {
@@ -117,6 +132,8 @@ impl Stopped {
             Stop::BreakerHalfOpen => {
                 ("the circuit is half-open and being probed", "breaker.probes")
             }
+            Stop::RateLimited => ("over the rate limit", "rate_limit"),
+            Stop::BulkheadFull => ("too many calls are running", "bulkhead"),
             Stop::HintTooLong => ("the server asked for too long a wait", "max_hint"),
             Stop::NotIdempotent => ("the call cannot be repeated safely", "not_idempotent"),
             Stop::Suppressed => ("an enclosing call does the retrying", "inner_retries"),

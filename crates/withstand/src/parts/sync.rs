@@ -8,7 +8,7 @@ use loom::sync as backend;
 use std::sync as backend;
 
 pub(crate) use backend::MutexGuard;
-pub(crate) use backend::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
+pub(crate) use backend::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering};
 
 /// A mutex that ignores poisoning, so that one caller's panic is not passed on to the others.
 #[derive(Debug, Default)]

@@ -8,9 +8,13 @@ use crate::parts::backoff::Backoff;
 use crate::parts::breaker::Breaker;
 use crate::parts::budget::Budget;
 use crate::parts::build_error::{BuildError, require};
-use crate::parts::clock::{Clock, Span};
+use crate::parts::bulkhead::Bulkhead;
+use crate::parts::chaos::Chaos;
+use crate::parts::clock::{Clock, Span, tighter};
 use crate::parts::event::Event;
-use crate::parts::report::join;
+use crate::parts::hedge::{Hedge, Hedging};
+use crate::parts::rate_limit::RateLimit;
+use crate::parts::recorder::Recorder;
 
 /// The settings of a [`Policy`]. The order in which they are given does not matter.
 ///
@@ -65,7 +69,7 @@ impl PolicyBuilder {
     }
 
     pub(super) fn variant_of(plan: &Plan) -> Self {
-        let shared = plan.settings.deadline.filter(|_| plan.deadline_is_shared);
+        let shared = plan.settings.deadline.filter(|_| plan.settings.deadline_is_shared);
         Self {
             plan: plan.clone(),
             default_breaker: false,
@@ -185,11 +189,48 @@ impl PolicyBuilder {
         self
     }
 
+    /// Limits how often attempts start. Other policies may share the limit.
+    pub fn rate_limit(mut self, limit: impl Into<Option<RateLimit>>) -> Self {
+        self.plan.extras_mut().rate_limit = limit.into();
+        self
+    }
+
+    /// Limits how many attempts run at once. Other policies may share the bulkhead.
+    pub fn bulkhead(mut self, bulkhead: impl Into<Option<Bulkhead>>) -> Self {
+        self.plan.extras_mut().bulkhead = bulkhead.into();
+        self
+    }
+
+    /// Starts another copy of an async attempt that is slow.
+    pub fn hedge(mut self, hedge: impl Into<Option<Hedge>>) -> Self {
+        self.plan.extras_mut().hedging = hedge.into().map(|hedge| Hedging::new(hedge, None));
+        self
+    }
+
+    /// Injects faults into attempts, for a test or a drill.
+    pub fn chaos(mut self, chaos: impl Into<Option<Chaos>>) -> Self {
+        self.plan.extras_mut().chaos = chaos.into();
+        self
+    }
+
+    /// Whether to report to the `metrics` crate's recorder, which must be installed before the
+    /// first call. The default is no.
+    #[cfg(feature = "metrics")]
+    pub fn metrics(mut self, on: bool) -> Self {
+        self.plan.settings.metrics = on;
+        self
+    }
+
+    /// Keeps this policy's attempts, waits and changes of state in `recorder`, for a test.
+    pub fn record(self, recorder: &Recorder) -> Self {
+        let recorder = recorder.clone();
+        self.on_event(move |event| recorder.hear(event))
+    }
+
     /// Adds a listener for the events of this policy and of its breaker. It runs outside every
     /// lock, and a panic in it goes no further.
     pub fn on_event(mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        let extras = self.plan.extras_mut();
-        extras.listener = Some(join(extras.listener.take(), listener));
+        self.plan.extras_mut().listeners.push(Arc::new(listener));
         self
     }
 
@@ -215,7 +256,24 @@ impl PolicyBuilder {
             "needs a breaker",
             ".breaker(Breaker::new()).breaker_per_attempt()",
         )?;
+        if let Some(hedging) = self.plan.hedging() {
+            hedging.hedge.validate()?;
+            // A variant may leave no room for the hedge that it inherits.
+            let limit = tighter(settings.deadline, settings.attempt_timeout).map(Span::get);
+            let in_time = limit.zip(hedging.delay()).is_none_or(|(limit, delay)| delay < limit);
+            require(
+                self.shared_deadline.is_some() || (settings.attempts != Some(1) && in_time),
+                "hedge",
+                "needs two attempts or more, and a delay shorter than the time limits",
+                ".attempts(2).hedge(Hedge::after(Duration::from_millis(50)))",
+            )?;
+        }
         Ok(self.build_unchecked())
+    }
+
+    #[cfg(feature = "settings")]
+    pub(crate) fn backoff_so_far(&self) -> &Backoff {
+        &self.plan.settings.backoff
     }
 
     pub(super) fn build_unchecked(self) -> Policy {
@@ -226,7 +284,7 @@ impl PolicyBuilder {
         if self.default_budget {
             plan.budget = Some(Budget::new());
         }
-        plan.deadline_is_shared = plan.settings.deadline >= self.shared_deadline;
+        plan.settings.deadline_is_shared = plan.settings.deadline >= self.shared_deadline;
         plan.into_policy()
     }
 }

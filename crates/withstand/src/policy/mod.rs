@@ -1,15 +1,21 @@
 //! A policy: settings and shared parts, which the decision reads and the drivers run.
 
 mod builder;
+mod keyed;
 mod plan;
 mod settings;
+mod snapshot;
+mod succession;
 
 use std::sync::Arc;
 
 pub use builder::PolicyBuilder;
+pub use keyed::Keyed;
 pub(crate) use plan::Plan;
 pub use settings::InnerRetries;
 use settings::Settings;
+pub use snapshot::{BreakerSnapshot, BulkheadSnapshot, Snapshot};
+pub(crate) use succession::PlanRef;
 
 use crate::parts::breaker::Breaker;
 use crate::parts::budget::Budget;
@@ -64,7 +70,7 @@ impl Policy {
         PolicyBuilder::new(name)
     }
 
-    /// Starts a policy with this one's settings, which shares its breaker and budget.
+    /// Starts a policy with this one's settings, which shares its breaker, budget and limits.
     ///
     /// A shorter deadline on the variant is that caller's own: an attempt that it cuts off does not
     /// count against the service.
@@ -79,7 +85,7 @@ impl Policy {
     /// # Ok::<(), withstand::BuildError>(())
     /// ```
     pub fn variant(&self) -> PolicyBuilder {
-        PolicyBuilder::variant_of(&self.0)
+        PolicyBuilder::variant_of(&self.plan())
     }
 
     /// The name in logs and errors.
@@ -89,11 +95,11 @@ impl Policy {
 
     /// The breaker, if there is one.
     pub fn breaker(&self) -> Option<Breaker> {
-        self.0.breaker.clone()
+        self.plan().breaker.clone()
     }
 
     /// The retry budget, if there is one.
     pub fn budget(&self) -> Option<Budget> {
-        self.0.budget.clone()
+        self.plan().budget.clone()
     }
 }

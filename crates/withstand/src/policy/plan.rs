@@ -1,5 +1,5 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Instant;
 
 use fastrand::Rng;
@@ -7,10 +7,15 @@ use smol_str::SmolStr;
 
 use super::Policy;
 use super::settings::{InnerRetries, Settings};
+use super::succession::Successor;
 use crate::parts::breaker::{Breaker, Circuit};
 use crate::parts::budget::Budget;
+use crate::parts::bulkhead::Bulkhead;
+use crate::parts::chaos::Chaos;
 use crate::parts::clock::{Clock, Span, system_now, tighter};
 use crate::parts::event::EventKind;
+use crate::parts::hedge::Hedging;
+use crate::parts::rate_limit::RateLimit;
 use crate::parts::report::{Listener, report};
 
 /// All that a policy is: its settings, and the parts that its calls share.
@@ -21,31 +26,53 @@ pub(crate) struct Plan {
     pub(crate) breaker: Option<Breaker>,
     pub(crate) budget: Option<Budget>,
     pub(crate) extras: Option<Arc<Extras>>,
-    /// The deadline is what all who share the breaker expect of the service, not one caller's
-    /// haste. An attempt that it cuts off can then count as a failure.
-    pub(crate) deadline_is_shared: bool,
     pub(crate) first_attempt: FirstAttempt,
+    pub(super) successor: Successor,
 }
 
 /// What most policies do without.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Extras {
-    pub(crate) clock: Option<Arc<dyn Clock>>,
-    pub(crate) seed: Option<Arc<AtomicU64>>,
-    pub(crate) listener: Option<Listener>,
+    pub(super) rate_limit: Option<RateLimit>,
+    pub(super) bulkhead: Option<Bulkhead>,
+    pub(super) hedging: Option<Hedging>,
+    pub(super) chaos: Option<Chaos>,
+    pub(super) clock: Option<Arc<dyn Clock>>,
+    pub(super) seed: Option<Arc<AtomicU64>>,
+    pub(super) listeners: Vec<Listener>,
+    pub(super) meter: Option<Listener>,
 }
 
 /// What the settings mean for a first attempt, worked out once for all calls.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct FirstAttempt {
-    /// Nothing but the breaker need be asked, and the clock is the system's.
-    pub(crate) plain: bool,
+    /// Nothing but the breaker need be asked, the clock is the system's, and the plan is current.
+    pub(crate) plain: AtomicBool,
     /// Some setting needs to know when an attempt began.
     pub(crate) timed: bool,
     pub(crate) limit: Option<Span>,
 }
 
+/// A copy of a plan is changed before it is used, so this is worked out again.
+impl Clone for FirstAttempt {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+macro_rules! extras {
+    ($($name:ident: $type:ty),*) => {$(
+        #[inline]
+        pub(crate) fn $name(&self) -> Option<&$type> {
+            self.extras.as_ref()?.$name.as_ref()
+        }
+    )*};
+}
+
 impl Plan {
+    extras!(rate_limit: RateLimit, bulkhead: Bulkhead, hedging: Hedging, chaos: Chaos);
+    extras!(clock: Arc<dyn Clock>, seed: Arc<AtomicU64>, meter: Listener);
+
     #[inline]
     pub(super) fn new(name: &str, settings: Settings) -> Self {
         Self {
@@ -54,8 +81,8 @@ impl Plan {
             breaker: None,
             budget: None,
             extras: None,
-            deadline_is_shared: true,
             first_attempt: FirstAttempt::default(),
+            successor: Successor::default(),
         }
     }
 
@@ -68,38 +95,45 @@ impl Plan {
     }
 
     fn prepare(&mut self) {
+        self.prepare_meter();
         let settings = &self.settings;
         let limit = tighter(settings.deadline, settings.attempt_timeout);
-        let watches_speed = self.circuit().and_then(Circuit::slow_after).is_some();
+        let measures = self.circuit().and_then(Circuit::slow_after).is_some()
+            || self.hedging().is_some()
+            || self.has_listeners();
+        let plain = self.clock().is_none()
+            && self.rate_limit().is_none()
+            && self.bulkhead().is_none()
+            && self.chaos().is_none()
+            && settings.inner_retries() != InnerRetries::FailFast;
         self.first_attempt = FirstAttempt {
-            plain: self.clock().is_none() && settings.inner_retries() != InnerRetries::FailFast,
-            timed: limit.or(settings.retry_for).is_some() || watches_speed,
+            plain: plain.into(),
+            timed: limit.or(settings.retry_for).is_some() || measures,
             limit,
         };
         if let Some(circuit) = self.circuit() {
             let seed = self.seed().map(|seed| !seed.load(Ordering::Relaxed));
-            circuit.join_policy(&self.name, self.clock(), seed, self.listener());
+            circuit.join_policy(&self.name, self.clock(), seed, self.listeners());
         }
-        if let Some((budget, clock)) = self.budget.as_ref().zip(self.clock()) {
-            budget.clock().adopt(clock);
+        if let Some(clock) = self.clock() {
+            let budget = self.budget.as_ref().map(Budget::clock);
+            for part in budget.into_iter().chain(self.rate_limit().map(RateLimit::clock)) {
+                part.adopt(clock);
+            }
+        }
+    }
+
+    fn prepare_meter(&mut self) {
+        #[cfg(feature = "metrics")]
+        if self.settings.metrics != self.meter().is_some() {
+            use crate::parts::meter::Meter;
+            let meter = Meter::new(&self.name, self.breaker.as_ref().map(Breaker::state));
+            self.extras_mut().meter = self.settings.metrics.then(|| Arc::new(meter) as Listener);
         }
     }
 
     pub(super) fn extras_mut(&mut self) -> &mut Extras {
         Arc::make_mut(self.extras.get_or_insert_default())
-    }
-
-    #[inline]
-    pub(crate) fn clock(&self) -> Option<&Arc<dyn Clock>> {
-        self.extras.as_ref()?.clock.as_ref()
-    }
-
-    fn seed(&self) -> Option<&AtomicU64> {
-        self.extras.as_ref()?.seed.as_deref()
-    }
-
-    fn listener(&self) -> Option<&Listener> {
-        self.extras.as_ref()?.listener.as_ref()
     }
 
     #[inline]
@@ -119,7 +153,15 @@ impl Plan {
         })
     }
 
+    pub(super) fn listeners(&self) -> impl Iterator<Item = &Listener> {
+        self.extras.iter().flat_map(|extras| extras.listeners.iter().chain(&extras.meter))
+    }
+
+    pub(crate) fn has_listeners(&self) -> bool {
+        self.listeners().next().is_some()
+    }
+
     pub(crate) fn report(&self, kind: EventKind<'_>) {
-        report(&self.name, kind, self.listener());
+        report(&self.name, kind, self.listeners());
     }
 }

@@ -33,6 +33,11 @@ pub(crate) struct Settings {
     pub(crate) inner_retries: Option<InnerRetries>,
     pub(crate) ignore_outer: bool,
     pub(crate) breaker_per_attempt: bool,
+    /// The deadline is what all who share the breaker expect of the service, not one caller's
+    /// haste. An attempt that it cuts off can then count as a failure.
+    pub(crate) deadline_is_shared: bool,
+    #[cfg(feature = "metrics")]
+    pub(crate) metrics: bool,
 }
 
 impl Settings {
@@ -49,6 +54,9 @@ impl Settings {
             inner_retries: None,
             ignore_outer: false,
             breaker_per_attempt: false,
+            deadline_is_shared: true,
+            #[cfg(feature = "metrics")]
+            metrics: false,
         }
     }
 

@@ -32,6 +32,8 @@ fn a_cap_below_the_first_delay_holds_for_100_retries() {
 fn growth_has_a_cap_by_default() {
     assert_eq!(exact(Backoff::exponential(ms(100)), 500)[499], 60_000);
     assert_eq!(exact(Backoff::exponential(secs(60)), 500)[499], 32 * 60_000);
+    let wandering = Backoff::constant(secs(1)).jitter(Jitter::Decorrelated);
+    assert!(wandering.delays().seed(1).take(500).all(|delay| delay <= secs(60)));
 }
 
 #[test]

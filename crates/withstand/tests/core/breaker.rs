@@ -256,3 +256,13 @@ fn no_outcome_is_lost_among_many_threads() {
     let counts = breaker.counts();
     assert_eq!((counts.requests, counts.successes, counts.failures), (40_000, 20_000, 20_000));
 }
+
+#[test]
+fn exclusions_leave_a_window_of_calls_and_push_nothing_out_of_it() {
+    let breaker = Breaker::builder().consecutive(9).window(Window::Calls(10)).build().unwrap();
+    report(&breaker, Health::Failure, 2);
+    report(&breaker, Health::Excluded, 100);
+    assert_eq!((breaker.counts().failures, breaker.counts().exclusions), (2, 10));
+    report(&breaker, Health::Success, 11);
+    assert_eq!((breaker.counts().requests, breaker.counts().exclusions), (10, 0));
+}

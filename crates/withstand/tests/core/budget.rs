@@ -88,3 +88,10 @@ async fn a_budget_is_not_waited_for_without_hope() {
         assert_eq!((ending(result), took), ((Stop::Budget, 2), ms(100)));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_that_the_breaker_is_not_told_of_still_spends() {
+    let policy = plain(9).budget(fixed(2)).build().unwrap();
+    let throttled = || ready(fail(Fault::transient().counts_as(withstand::Health::Success)));
+    assert_eq!(ending(policy.call(throttled).await), (Stop::Budget, 3));
+}

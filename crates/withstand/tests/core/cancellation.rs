@@ -101,3 +101,28 @@ async fn under_begin_an_attempt_that_was_dropped_ends_the_call() {
     let error = call.attempt(|| ready(Ok(()))).await.unwrap().unwrap_err();
     assert_eq!((error.reason(), error.may_have_run()), (Stop::Cancelled, true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn under_begin_a_hook_that_was_dropped_is_not_skipped() {
+    let policy = Policy::new("t");
+    let mut call = policy.before_retry_async(|_| hang()).begin();
+    timeout(secs(1), call.attempt(|| ready(transient()))).await.unwrap_err();
+    assert_eq!(ending(call.attempt(|| ready(Ok(()))).await.unwrap()), (Stop::Cancelled, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn either_of_two_tokens_cancels() {
+    let policy = Policy::new("t");
+    for delays in [[1, 9], [9, 1]] {
+        let [first, second] = delays.map(secs).map(cancelled_after);
+        assert_eq!(timed(policy.cancel_on(&first).cancel_on(&second).call(hang)).await.1, secs(1));
+    }
+}
+
+#[tokio::test]
+async fn a_wait_on_a_manual_clock_lets_other_tasks_run() {
+    let policy = plain(1000).clock(ManualClock::new()).build().unwrap();
+    let token = CancelToken::new();
+    let (result, ()) = tokio::join!(biased; policy.cancel_on(&token).call(|| ready(transient())), async { token.cancel() });
+    assert_eq!(ending(result), (Stop::Cancelled, 1));
+}

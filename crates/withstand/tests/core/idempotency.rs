@@ -63,20 +63,28 @@ async fn nor_one_that_its_own_timeout_cut_off() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn nor_one_that_is_still_running_in_a_task_or_starts_there_later() {
+async fn nor_one_in_a_task_which_is_cancelled_if_it_has_not_started() {
     let (outer, inner) = policies();
-    for (starts_after, operation_takes) in [(ms(0), secs(60)), (ms(50), ms(0))] {
+    for (starts_after, operation_takes, ended) in
+        [(ms(0), secs(60), (Stop::NotIdempotent, 1)), (ms(50), ms(0), (Stop::Attempts, 3))]
+    {
+        let charges = std::sync::Arc::new(Tries::default());
         let spawner = || {
-            let inner = inner.clone();
+            let (inner, charges) = (inner.clone(), charges.clone());
             tokio::spawn(scope::carry(async move {
                 sleep(starts_after).await;
-                inner.not_idempotent().call(hang).await
+                inner.not_idempotent().call(|| charges.give(Ok(()))).await
             }));
-            after(operation_takes, transient())
+            after(ms(0), Ok(()))
         };
         let middle = plain(1).build().unwrap();
-        let result = outer.call(|| middle.call(spawner)).await;
-        assert_eq!(ending(result), (Stop::NotIdempotent, 1));
+        let operation = || async {
+            middle.call(spawner).await.unwrap();
+            after(operation_takes, transient()).await
+        };
+        assert_eq!(ending(outer.call(operation).await), ended);
+        sleep(secs(1)).await;
+        assert_eq!(charges.count(), u32::from(ended.0 == Stop::NotIdempotent));
     }
 }
 
@@ -103,7 +111,7 @@ async fn nor_one_whose_error_came_from_a_task_outside_the_scope() {
                 .unwrap()
         }
     };
-    assert_eq!(ending(outer.call(spawned).await), (Stop::Permanent, 1));
+    assert_eq!(ending(outer.call(spawned).await), (Stop::NotIdempotent, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -140,4 +148,37 @@ async fn a_mark_does_not_reach_a_call_that_runs_beside_it() {
         policy.call(|| tries.succeed_at(3)),
     );
     beside.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn nor_one_of_any_error_type_that_is_wrapped_on_its_way_out_of_a_task() {
+    let (outer, inner) = policies();
+    let spawned = async || {
+        let inner = inner.clone();
+        tokio::spawn(async move { inner.not_idempotent().call(|| ready(transient())).await })
+            .await
+            .unwrap()
+    };
+    let in_anyhow = outer.by_source().call(|| async { anyhow::Ok(spawned().await?) }).await;
+    let in_io = outer.call(|| async { io::Result::Ok(spawned().await?) }).await;
+    assert_eq!([ending(in_anyhow), ending(in_io)], [(Stop::NotIdempotent, 1); 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn repeat_anyway_also_overrules_an_inner_error_that_is_passed_up() {
+    let (outer, inner) = policies();
+    let result =
+        outer.repeat_anyway().call(|| inner.not_idempotent().call(|| ready(transient()))).await;
+    assert_eq!(ending(result), (Stop::Attempts, 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_earlier_not_sent_does_not_stand_for_an_attempt_that_timed_out() {
+    let ((policy, _), tries) = (policies(), Tries::default());
+    let charge = || {
+        after(secs(if tries.next() == 1 { 0 } else { 60 }), fail(Fault::transient().no_effect()))
+    };
+    let error = policy.not_idempotent().call(charge).await.unwrap_err();
+    assert!(error.last().is_some());
+    assert_eq!(error.into_inner(|_| Failure(Fault::permanent())).0, Fault::permanent());
 }

@@ -6,17 +6,32 @@ mod breaker;
 mod breaker_in_policy;
 mod breaker_model;
 mod budget;
+mod bulkhead;
 mod cancellation;
+mod chaos;
 mod classify;
 mod errors;
+mod fallback;
+mod hedging;
 mod idempotency;
+mod keyed;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod nesting;
 mod presets;
+mod rate_limit;
+#[cfg(feature = "settings")]
+mod reload;
+mod resume;
 mod retry;
 mod scenarios;
 mod settings;
+#[cfg(feature = "settings")]
+mod settings_file;
 mod shapes;
 mod sockets;
 mod support;
 mod time_limits;
 mod timers;
+#[cfg(feature = "tower")]
+mod tower_layer;

@@ -1,6 +1,8 @@
 use std::time::Duration;
 
-use withstand::{Backoff, Breaker, Budget, Policy, Window};
+use withstand::{
+    Backoff, Breaker, Budget, Bulkhead, Chaos, Hedge, Keyed, Policy, RateLimit, Window,
+};
 
 use crate::support::{ms, secs};
 
@@ -36,6 +38,19 @@ fn nonsense_is_refused_with_the_settings_name_and_an_example() {
         ),
         ("breaker.cool_down", breaker().cool_down(zero).build().err()),
         ("breaker.probe_timeout", breaker().probe_timeout(zero).build().err()),
+        ("hedge", policy().attempts(1).hedge(Hedge::after(ms(1))).build().err()),
+        ("hedge", policy().deadline(secs(1)).hedge(Hedge::after(secs(1))).build().err()),
+        ("hedge.quantile", policy().hedge(Hedge::at_quantile(95.0)).build().err()),
+        ("hedge.copies", policy().hedge(Hedge::after(ms(1)).copies(0)).build().err()),
+        ("bulkhead.limit", Bulkhead::builder(0).build().err()),
+        ("bulkhead.max_wait", Bulkhead::builder(1).max_wait(secs(1)).build().err()),
+        ("rate_limit.calls", RateLimit::builder(0, secs(1)).build().err()),
+        ("rate_limit.per", RateLimit::builder(1, zero).build().err()),
+        ("rate_limit.per", RateLimit::builder(1, Duration::MAX).build().err()),
+        ("rate_limit.burst", RateLimit::builder(1, secs(9)).burst(u32::MAX).build().err()),
+        ("chaos.errors", Chaos::builder(0).errors(f64::NAN).build().err()),
+        ("chaos", Chaos::builder(0).errors(0.6).hangs(0.6).build().err()),
+        ("max_keys", Keyed::<u8>::new(Policy::new("t"), 0).err()),
         ("budget.tokens", budget().tokens(0).build().err()),
         ("budget.earn", budget().earn(-1.0).build().err()),
         ("budget.trickle", budget().trickle(f64::INFINITY).build().err()),

@@ -60,6 +60,37 @@ async fn a_call_that_borrows_compiles_inside_spawn() {
     assert_eq!(task.await.unwrap().unwrap(), 17);
 }
 
+#[tokio::test(start_paused = true)]
+async fn hooks_and_fallbacks_compile_inside_spawn_with_errors_that_have_lifetimes() {
+    type BoxError = Box<dyn std::error::Error + Send + Sync>;
+    let task = tokio::spawn(async move {
+        let (policy, client) = (Policy::new("t"), Client("ab".into()));
+        let boxed = || async { Ok::<_, BoxError>(client.get("c").await?) };
+        let text = || async { client.get("c").await.map_err(|_| "busy") };
+        let mut total = policy.by_source().before_retry(|_| ()).call(boxed).await.unwrap();
+        total += policy.retry_all().before_retry_async(|_| async {}).call(text).await.unwrap();
+        let mut call = policy.by_source().before_retry(|_| ()).begin();
+        total += call.attempt(boxed).await.unwrap().unwrap();
+        total += policy.fallback(|_| client.0.len()).call(|| client.get("c")).await.unwrap();
+        let second = policy.fallback_to(|_| policy.call(|| client.get("c")));
+        total += second.call(|| client.get("c")).await.unwrap();
+        total += policy.by_source().fallback(|_| 0).call(boxed).await.unwrap();
+        total + policy.by_source().fallback_to(|_| boxed()).call(boxed).await.unwrap()
+    });
+    assert_eq!(task.await.unwrap(), 21);
+}
+
+#[test]
+fn the_parts_errors_convert_to_io_errors() {
+    let acquire = |breaker: withstand::BreakerBuilder| {
+        let breaker = breaker.build()?;
+        breaker.open();
+        std::io::Result::Ok(breaker.acquire()?.success())
+    };
+    assert_eq!(acquire(consecutive(0)).unwrap_err().kind(), std::io::ErrorKind::InvalidInput);
+    assert_eq!(acquire(consecutive(1)).unwrap_err().kind(), std::io::ErrorKind::ResourceBusy);
+}
+
 async fn fetch(client: &Client, key: &str) -> Result<usize, Failure> {
     client.get(key).await
 }

@@ -124,3 +124,29 @@ async fn the_longest_durations_do_not_overflow() {
     let policy = plain(3).backoff(most).clock(clock).build().unwrap();
     assert_eq!(ending(policy.call_blocking(transient)), (Stop::Attempts, 3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_inner_timeout_under_begin_ends_an_outer_begin_but_not_an_outer_call() {
+    for inner in [plain(3).attempt_timeout(secs(1)), plain(3).deadline(secs(1))] {
+        let (outer, inner) = (plain(3).build().unwrap(), inner.build().unwrap());
+        let operation = || async { inner.begin().attempt(hang).await.unwrap() };
+        let error = outer.begin().attempt(operation).await.unwrap().unwrap_err();
+        assert!(error.reason() == Stop::AttemptTimeout && error.is_timeout());
+        assert_eq!(ending(outer.call(operation).await), (Stop::Attempts, 3));
+    }
+}
+
+#[test]
+fn a_policy_inside_a_hook_keeps_to_the_deadline_and_may_be_not_idempotent() {
+    let clock = ManualClock::new();
+    let outer = plain(2).deadline(secs(1)).clock(clock.clone()).build().unwrap();
+    let inner = plain(9).backoff(secs(30)).clock(clock.clone()).build().unwrap();
+    let hook = outer.before_retry(|_| {
+        assert_eq!(ending(inner.call_blocking(transient)), (Stop::Deadline, 1));
+        inner.not_idempotent().call_blocking(|| Answer::Ok(())).unwrap();
+    });
+    assert_eq!(
+        (ending(hook.call_blocking(transient)), clock.elapsed()),
+        ((Stop::Attempts, 2), ms(100))
+    );
+}

@@ -93,3 +93,16 @@ fn waits_and_limits_work_outside_tokio() {
     let policy = plain(2).backoff(ms(1)).attempt_timeout(ms(1)).build().unwrap();
     assert_eq!(ending(block_on(policy.call(hang))), (Stop::Attempts, 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_timer_does_not_move_a_paused_clock() {
+    let policy = plain(1).deadline(secs(3600)).build().unwrap();
+    policy.call(|| after(ms(5), Ok(()))).await.unwrap();
+    let (sender, reply) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || {
+        // Long enough for the runtime to go idle, which is when it would jump.
+        std::thread::sleep(ms(20));
+        sender.send(())
+    });
+    assert_eq!(timed(reply).await.1, ms(0));
+}

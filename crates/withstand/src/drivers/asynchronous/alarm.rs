@@ -1,9 +1,12 @@
-use std::task::{Context, Poll};
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 #[cfg(feature = "tokio")]
 use super::timer_pool::PooledTimer;
-use crate::parts::clock::Sleep;
+use crate::decision::Wait;
+use crate::parts::clock::{Clock, Sleep};
 
 /// A timer, of whichever kind the policy and the executor call for.
 pub(super) enum Alarm {
@@ -13,14 +16,25 @@ pub(super) enum Alarm {
 }
 
 impl Alarm {
+    /// For a time limit.
+    #[inline]
+    pub(super) fn at(clock: Option<&Arc<dyn Clock>>, at: Instant) -> Self {
+        clock.map_or_else(|| Self::system(at), |clock| Self::Replaced(clock.wake_at(at)))
+    }
+
+    /// For a wait.
+    pub(super) fn after(clock: Option<&Arc<dyn Clock>>, wait: Wait) -> Self {
+        clock.map_or_else(|| Self::system(wait.until), |clock| Self::Replaced(wait.on(&**clock)))
+    }
+
     #[cfg(not(feature = "futures-timer"))]
     #[inline]
-    pub(super) fn system(at: Instant) -> Self {
+    fn system(at: Instant) -> Self {
         Self::Tokio(PooledTimer::new(at))
     }
 
     #[cfg(feature = "futures-timer")]
-    pub(super) fn system(at: Instant) -> Self {
+    fn system(at: Instant) -> Self {
         // Cargo unites features, so a program may have both and run on either.
         #[cfg(feature = "tokio")]
         if tokio::runtime::Handle::try_current().is_ok() {
@@ -38,4 +52,15 @@ impl Alarm {
             Self::Replaced(sleep) => sleep.as_mut().poll(cx),
         }
     }
+}
+
+/// Waits until the wait is over, or until `ends_early` says so. That is asked each time its waker
+/// is woken.
+pub(crate) async fn pause(
+    clock: Option<&Arc<dyn Clock>>,
+    wait: Wait,
+    mut ends_early: impl FnMut(&Waker) -> bool,
+) {
+    let mut alarm = Alarm::after(clock, wait);
+    poll_fn(|cx| if ends_early(cx.waker()) { Poll::Ready(()) } else { alarm.poll(cx) }).await;
 }

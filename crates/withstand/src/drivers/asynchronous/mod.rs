@@ -1,20 +1,26 @@
 //! The driver that waits on a timer.
 
 mod alarm;
+mod race;
 mod step;
+mod stream;
 #[cfg(feature = "tokio")]
 mod timer_pool;
+#[cfg(feature = "tower")]
+pub mod tower;
 mod vigil;
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+pub(super) use alarm::pause;
 use pin_project_lite::pin_project;
 use step::Step;
 
 use super::call::Call;
-use super::hook::{Hook, NoHook};
+use super::hook::{Hook, HookResult, NoHook};
 use super::run::Run;
+use crate::decision::terms::{CANCEL_SAFE, MAY_HEDGE};
 use crate::parts::classify::{AskError, Classifier, Classify};
 use crate::parts::error::Error;
 use crate::policy::Policy;
@@ -78,17 +84,20 @@ impl Policy {
 impl<'a, C, H> Call<'a, C, H> {
     /// [`Policy::call`], with these options.
     #[inline]
-    pub fn call<T, E, F>(
-        self,
+    pub fn call<T, E, F, W>(
+        mut self,
         operation: impl FnMut() -> F,
     ) -> impl Future<Output = Result<T, Error<E>>>
     where
         F: Future<Output = Result<T, E>>,
         C: Classifier<T, E>,
-        H: Hook<E>,
+        H: Hook<E, Future = W>,
+        // A parameter, because `H::Future` in the future's type fails to compile inside `spawn`.
+        W: Future<Output: HookResult<E>>,
     {
         // Each attempt is a new future that borrows nothing mutably, so none inherits a mess.
-        Calling { run: Run::new(self.cancel_safe()), operation, step: Step::new() }
+        self.terms.flags |= CANCEL_SAFE | MAY_HEDGE;
+        Calling { run: Run::new(self), operation, step: Step::new() }
     }
 
     /// [`Policy::begin`], with these options.
@@ -100,10 +109,11 @@ impl<'a, C, H> Call<'a, C, H> {
 
 pin_project! {
     struct Calling<'a, O, F, W, T, E, C, H> {
+        // First, so that the operation is dropped before its place in the bulkhead is given back.
+        #[pin]
+        step: Step<F, W, T, E>,
         run: Run<'a, E, C, H>,
         operation: O,
-        #[pin]
-        step: Step<F, W, T>,
     }
 }
 
@@ -111,7 +121,7 @@ impl<O, F, W, T, E, C, H> Future for Calling<'_, O, F, W, T, E, C, H>
 where
     O: FnMut() -> F,
     F: Future<Output = Result<T, E>>,
-    W: Future<Output: super::hook::HookResult<E>>,
+    W: Future<Output: HookResult<E>>,
     C: Classifier<T, E>,
     H: Hook<E, Future = W>,
 {
@@ -119,13 +129,8 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        loop {
-            let step = this.step.as_mut();
-            if let Some(result) = ready!(step.poll(this.run, &mut *this.operation, cx)) {
-                return Poll::Ready(result);
-            }
-        }
+        let this = self.project();
+        this.step.poll_call(this.run, this.operation, cx)
     }
 }
 
@@ -142,17 +147,18 @@ impl<E, C, H> Attempts<'_, E, C, H> {
     /// Makes one attempt. Returns the call's result or, after the wait before a retry, `None`.
     ///
     /// A timeout ends the call, unless it is [`cancel_safe`](Call::cancel_safe). So does dropping
-    /// this future while the operation runs: the next `attempt` reports a cancellation. Once a
+    /// this future while the operation or the hook runs: the next `attempt` reports a cancellation. Once a
     /// result has been returned, the next `attempt` begins a new call.
     #[inline]
-    pub fn attempt<T, F>(
+    pub fn attempt<T, F, W>(
         &mut self,
         operation: impl FnOnce() -> F,
     ) -> impl Future<Output = Option<Result<T, Error<E>>>>
     where
         F: Future<Output = Result<T, E>>,
         C: Classifier<T, E>,
-        H: Hook<E>,
+        H: Hook<E, Future = W>,
+        W: Future<Output: HookResult<E>>,
     {
         let step = if self.mid_step { Step::resuming(&self.run.decision) } else { Step::new() };
         Attempting { call: self, operation: Some(operation), step }
@@ -169,7 +175,7 @@ pin_project! {
         call: &'b mut Attempts<'a, E, C, H>,
         operation: Option<O>,
         #[pin]
-        step: Step<F, W, T>,
+        step: Step<F, W, T, E>,
     }
 }
 
@@ -177,7 +183,7 @@ impl<O, F, W, T, E, C, H> Future for Attempting<'_, '_, O, F, W, T, E, C, H>
 where
     O: FnOnce() -> F,
     F: Future<Output = Result<T, E>>,
-    W: Future<Output: super::hook::HookResult<E>>,
+    W: Future<Output: HookResult<E>>,
     C: Classifier<T, E>,
     H: Hook<E, Future = W>,
 {

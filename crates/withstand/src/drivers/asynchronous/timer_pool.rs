@@ -28,6 +28,8 @@ struct Timer {
     sleep: Pin<Box<Sleep>>,
     /// Whether `sleep` will wake the relay.
     armed: bool,
+    /// The clock is paused, and would jump to this timer if it stayed armed while idle.
+    paused: bool,
     /// When the present owner wants to be woken.
     due: Instant,
     relay: Arc<Relay>,
@@ -79,7 +81,18 @@ impl Timer {
     #[cold]
     fn new(runtime: runtime::Id, due: Instant) -> Box<Self> {
         let sleep = Box::pin(sleep_until(due.into()));
-        Box::new(Self { runtime, sleep, armed: false, due, relay: Arc::default() })
+        Box::new(Self { runtime, sleep, armed: false, paused: false, due, relay: Arc::default() })
+    }
+
+    /// Returns false if that cannot be done here, away from the timer's runtime.
+    #[cold]
+    fn disarm(&mut self) -> bool {
+        let at_home = Handle::try_current().is_ok_and(|runtime| runtime.id() == self.runtime);
+        if at_home {
+            self.sleep.set(sleep_until(self.due.into()));
+            self.armed = false;
+        }
+        at_home
     }
 
     #[cold]
@@ -88,6 +101,10 @@ impl Timer {
             self.sleep.as_mut().reset(self.due.into());
         }
         self.armed = true;
+        self.paused = {
+            let (before, tokio_now) = (Instant::now(), tokio::time::Instant::now().into_std());
+            !(before..=Instant::now()).contains(&tokio_now)
+        };
         let relay = Waker::from(Arc::clone(&self.relay));
         // An operation that uses up its task's cooperative budget must still time out.
         Pin::new(&mut unconstrained(self.sleep.as_mut())).poll(&mut Context::from_waker(&relay))
@@ -97,7 +114,10 @@ impl Timer {
 impl Drop for PooledTimer {
     #[inline]
     fn drop(&mut self) {
-        let Some(timer) = self.0.take() else { return };
+        let Some(mut timer) = self.0.take() else { return };
+        if timer.paused && !timer.disarm() {
+            return;
+        }
         let _waker = timer.relay.slot().take();
         // While the thread's locals are being destroyed, the timer is simply dropped.
         let _ = IDLE.try_with(|idle| {

@@ -32,10 +32,7 @@ impl Vigil {
         if matches!(self, Self::Unset) {
             let enclosing = answers_for_enclosing();
             let at = if enclosing { decision.cut_off_at() } else { decision.own_cut_off() };
-            let alarm = at.map(|at| match decision.plan().clock() {
-                Some(clock) => Alarm::Replaced(clock.wake_at(at)),
-                None => Alarm::system(at),
-            });
+            let alarm = at.map(|at| Alarm::at(decision.plan().clock(), at));
             *self = Self::new(decision, alarm);
         }
         self.poll(cx)
@@ -48,6 +45,9 @@ impl Vigil {
         wait: Wait,
         cx: &mut Context<'_>,
     ) -> Poll<()> {
+        if wait.queued && decision.has_place(cx.waker()) {
+            return Poll::Ready(());
+        }
         if wait.delay.is_zero() {
             // Yields once. A timer would cost a millisecond.
             if matches!(std::mem::replace(self, Self::Idle), Self::Idle) {
@@ -57,11 +57,7 @@ impl Vigil {
             return Poll::Pending;
         }
         if matches!(self, Self::Unset) {
-            let alarm = match decision.plan().clock() {
-                Some(clock) => Alarm::Replaced(clock.sleep_until(wait.until)),
-                None => Alarm::system(wait.until),
-            };
-            *self = Self::new(decision, Some(alarm));
+            *self = Self::new(decision, Some(Alarm::after(decision.plan().clock(), wait)));
         }
         self.poll(cx)
     }

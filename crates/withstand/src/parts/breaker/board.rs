@@ -1,11 +1,13 @@
 //! What calls read and count without taking the breaker's lock.
 
 use std::sync::atomic::AtomicUsize;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::machine::{Machine, Phase};
-use crate::parts::clock::nanos;
-use crate::parts::sync::{AtomicI64, AtomicU64, Ordering};
+use super::rules::Rules;
+use super::window::Window;
+use crate::parts::clock::{nanos, offset};
+use crate::parts::sync::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering};
 
 /// The generation and the state in one word, so that one load sees both.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,23 +56,57 @@ const STRIPES: usize = 3;
 #[derive(Debug)]
 pub(super) struct Board {
     status: AtomicU64,
-    /// When the cool-down or the current bucket ends, in nanoseconds from `origin`. It is signed
-    /// because a replaced or paused clock can be behind the origin.
+    /// When the cool-down or the current bucket ends, in nanoseconds from `origin`.
     horizon: AtomicI64,
     origin: Instant,
-    /// False if admissions are counted, since each must then be matched by an outcome.
-    may_saturate: bool,
     stripes: Box<[Stripe; STRIPES]>,
+    // Copies of the rules that calls need. Zero stands for none.
+    slow_after: AtomicU64,
+    window_calls: AtomicU32,
+    counts_running: AtomicBool,
 }
 
 impl Board {
     const NO_HORIZON: i64 = i64::MAX;
 
-    pub(super) fn new(machine: &Machine, origin: Instant, may_saturate: bool) -> Self {
-        let (status, horizon) = (AtomicU64::new(0), AtomicI64::new(Self::NO_HORIZON));
-        let board = Self { status, horizon, origin, may_saturate, stripes: Box::default() };
+    pub(super) fn new(machine: &Machine, rules: &Rules, origin: Instant) -> Self {
+        let board = Self {
+            status: AtomicU64::new(0),
+            horizon: AtomicI64::new(Self::NO_HORIZON),
+            origin,
+            stripes: Box::default(),
+            slow_after: AtomicU64::new(0),
+            window_calls: AtomicU32::new(0),
+            counts_running: AtomicBool::new(false),
+        };
+        board.post(rules);
         board.publish(machine);
         board
+    }
+
+    pub(super) fn post(&self, rules: &Rules) {
+        let slow_after = rules.slow_after.map_or(0, |span| nanos(span.get()));
+        let window_calls = if let Window::Calls(size) = rules.window() { size } else { 0 };
+        self.slow_after.store(slow_after, Ordering::Relaxed);
+        self.window_calls.store(window_calls, Ordering::Relaxed);
+        self.counts_running.store(rules.counts_running_calls(), Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    pub(super) fn slow_after(&self) -> Option<Duration> {
+        let nanos = self.slow_after.load(Ordering::Relaxed);
+        (nanos != 0).then(|| Duration::from_nanos(nanos))
+    }
+
+    /// Whether this many successes would fill a window of calls.
+    #[inline]
+    pub(super) fn fills_window(&self, successes: u64) -> bool {
+        (1..=successes).contains(&self.window_calls.load(Ordering::Relaxed).into())
+    }
+
+    #[inline(always)]
+    pub(super) fn counts_running(&self) -> bool {
+        self.counts_running.load(Ordering::Relaxed)
     }
 
     #[inline]
@@ -82,13 +118,7 @@ impl Board {
     #[inline]
     pub(super) fn time_left(&self, now: impl FnOnce() -> Instant) -> Option<i64> {
         let horizon = self.horizon.load(Ordering::Acquire);
-        (horizon != Self::NO_HORIZON).then(|| horizon.saturating_sub(self.offset(now())))
-    }
-
-    #[inline]
-    fn offset(&self, time: Instant) -> i64 {
-        let signed = |span| nanos(span).try_into().unwrap_or(Self::NO_HORIZON - 1);
-        time.checked_duration_since(self.origin).map_or_else(|| -signed(self.origin - time), signed)
+        (horizon != Self::NO_HORIZON).then(|| horizon.saturating_sub(offset(self.origin, now())))
     }
 
     #[inline]
@@ -116,14 +146,15 @@ impl Board {
     /// Call under the lock, after every change to the machine.
     pub(super) fn publish(&self, machine: &Machine) {
         let (flags, horizon) = match &machine.phase {
-            Phase::Closed { tally, .. } if self.may_saturate && tally.is_saturated() => {
+            // A counted admission must be matched by a counted outcome.
+            Phase::Closed { tally, .. } if !self.counts_running() && tally.is_saturated() => {
                 (Status::CLOSED | Status::SATURATED, None)
             }
             Phase::Closed { tally, .. } => (Status::CLOSED, tally.bucket_end()),
             Phase::Open { until } => (Status::OPEN, *until),
             Phase::HalfOpen { .. } => (0, None),
         };
-        let horizon = horizon.map_or(Self::NO_HORIZON, |end| self.offset(end));
+        let horizon = horizon.map_or(Self::NO_HORIZON, |end| offset(self.origin, end));
         let status = machine.generation << Status::FLAG_BITS | flags;
         // Unchanged values are not written, which keeps their cache line shared among readers.
         if self.horizon.load(Ordering::Relaxed) != horizon {

@@ -6,7 +6,6 @@ use smol_str::SmolStr;
 use super::Breaker;
 use super::circuit::{Audience, Circuit};
 use super::counts::Counts;
-use super::machine::Setup;
 use super::rules::{Predicate, Rules};
 use super::window::Window;
 use crate::parts::backoff::Backoff;
@@ -155,8 +154,12 @@ impl BreakerBuilder {
         Ok(self.build_unchecked())
     }
 
+    #[cfg(feature = "settings")]
+    pub(crate) fn cool_down_so_far(&self) -> &Backoff {
+        &self.rules.cool_down
+    }
+
     pub(super) fn build_unchecked(self) -> Breaker {
-        let setup = Setup { rules: self.rules, clock: self.clock };
-        Breaker(Arc::new(Circuit::new(setup, self.audience, self.seed)))
+        Breaker(Arc::new(Circuit::new(self.rules, self.clock, self.audience, self.seed)))
     }
 }

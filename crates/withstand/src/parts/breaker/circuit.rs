@@ -9,8 +9,9 @@ use super::board::Board;
 use super::counts::Outcome;
 use super::machine::{Change, Machine, Phase, Setup, Ticket};
 use super::rejected::Rejected;
+use super::rules::Rules;
 use super::window::Window;
-use crate::parts::clock::{Clock, Span};
+use crate::parts::clock::{Clock, PartClock, Span};
 use crate::parts::event::EventKind;
 use crate::parts::fault::Health;
 use crate::parts::report::{Listen, Listener, report, shielded};
@@ -20,15 +21,14 @@ use crate::parts::sync::{Mutex, MutexGuard, Ordering};
 #[derive(Debug)]
 pub(crate) struct Circuit {
     board: Board,
-    /// The size of a window of calls.
-    window_calls: Option<u32>,
-    pub(super) setup: Setup,
+    pub(super) clock: PartClock,
     guarded: Mutex<Guarded>,
 }
 
 #[derive(Debug)]
 struct Guarded {
     machine: Machine,
+    rules: Rules,
     audience: Audience,
     seeded: bool,
     /// Some thread is telling the audience of changes, and will tell it of any new ones too.
@@ -51,28 +51,61 @@ pub(crate) struct Trial {
 }
 
 impl Circuit {
-    pub(super) fn new(setup: Setup, audience: Audience, seed: Option<u64>) -> Self {
-        let mut machine = Machine::new(&setup);
+    pub(super) fn new(
+        rules: Rules,
+        clock: PartClock,
+        audience: Audience,
+        seed: Option<u64>,
+    ) -> Self {
+        let mut machine = Machine::new(Setup { rules: &rules, clock: &clock });
         seed.into_iter().for_each(|seed| machine.cool_down.rng.seed(seed));
-        let board = Board::new(&machine, setup.clock.now(), !setup.rules.counts_running_calls());
-        let guarded = Guarded { machine, audience, seeded: seed.is_some(), announcing: false };
-        let window_calls = match setup.rules.window() {
-            Window::Calls(size) => Some(size),
-            _ => None,
-        };
-        Self { board, window_calls, setup, guarded: Mutex::new(guarded) }
+        let board = Board::new(&machine, &rules, clock.now());
+        let seeded = seed.is_some();
+        let guarded = Mutex::new(Guarded { machine, rules, audience, seeded, announcing: false });
+        Self { board, clock, guarded }
+    }
+
+    /// The same settings and listeners, with new state.
+    pub(super) fn fresh(&self) -> Self {
+        let mut guarded = self.guarded.lock();
+        let seed = guarded.seeded.then(|| guarded.machine.cool_down.rng.u64(..));
+        let Audience { name, own, .. } = &guarded.audience;
+        let audience = Audience { name: name.clone(), own: own.clone(), policies: Vec::new() };
+        Self::new(guarded.rules.clone(), self.clock.clone(), audience, seed)
+    }
+
+    pub(crate) fn rules(&self) -> Rules {
+        self.guarded.lock().rules.clone()
+    }
+
+    /// The state stays. So do the counts, unless they were taken over another window.
+    pub(super) fn set_rules(&self, rules: Rules) {
+        let mut guarded = self.guarded.lock();
+        let old = std::mem::replace(&mut guarded.rules, rules);
+        self.board.post(&guarded.rules);
+        if old.window() != guarded.rules.window() {
+            self.restart_window(&mut guarded);
+        }
+    }
+
+    fn restart_window(&self, Guarded { machine, rules, .. }: &mut Guarded) {
+        if machine.state() == State::Closed {
+            self.board.drain(machine);
+            machine.close(Setup { rules, clock: &self.clock });
+            self.board.publish(machine);
+        }
     }
 
     /// Takes from a policy whatever the breaker was not given itself.
-    pub(crate) fn join_policy(
+    pub(crate) fn join_policy<'a>(
         &self,
         name: &SmolStr,
         clock: Option<&Arc<dyn Clock>>,
         seed: Option<u64>,
-        listener: Option<&Listener>,
+        listeners: impl Iterator<Item = &'a Listener>,
     ) {
         let mut guarded = self.guarded.lock();
-        let Guarded { machine, audience, seeded, .. } = &mut *guarded;
+        let Guarded { machine, rules, audience, seeded, .. } = &mut *guarded;
         if audience.name.is_empty() {
             audience.name = name.clone();
         }
@@ -80,16 +113,25 @@ impl Circuit {
             machine.cool_down.rng.seed(seed);
             *seeded = true;
         }
-        if let Some(listener) = listener.map(Arc::downgrade) {
+        for listener in listeners.map(Arc::downgrade) {
             audience.policies.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&listener));
             audience.policies.push(listener);
         }
-        let new_clock = clock.is_some_and(|clock| self.setup.clock.adopt(clock));
-        if new_clock && self.window_calls.is_none() && machine.state() == State::Closed {
+        let new_clock = clock.is_some_and(|clock| self.clock.adopt(clock));
+        if new_clock && matches!(rules.window(), Window::Time { .. }) {
             // The buckets were laid out on the old clock.
-            machine.close(&self.setup);
-            self.board.publish(machine);
+            self.restart_window(&mut guarded);
         }
+    }
+
+    /// Stops telling these listeners, whose policy has new settings.
+    pub(crate) fn leave_policy<'a>(&self, listeners: impl Iterator<Item = &'a Listener>) {
+        let policies = &mut self.guarded.lock().audience.policies;
+        listeners.map(Arc::downgrade).for_each(|gone| policies.retain(|it| !it.ptr_eq(&gone)));
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.board.status().is_closed()
     }
 
     /// Admits a call if the breaker is closed.
@@ -99,7 +141,7 @@ impl Circuit {
         if !status.is_closed() {
             return None;
         }
-        if self.setup.rules.counts_running_calls() {
+        if self.board.counts_running() {
             self.board.stripe().admitted.fetch_add(1, Ordering::Relaxed);
         }
         Some(Ticket { generation: status.generation(), probe: None })
@@ -135,7 +177,7 @@ impl Circuit {
         if !status.is_open() {
             return None;
         }
-        let left = self.board.time_left(|| self.setup.clock.now());
+        let left = self.board.time_left(|| self.clock.now());
         // The horizon belongs to this state only if the state has not changed since.
         let still_open = left.is_none_or(|left| left > 0) && self.board.status() == status;
         still_open.then(|| Rejected::open(left.map(|left| Span::from_nanos(left as u64))))
@@ -155,7 +197,7 @@ impl Circuit {
 
     #[inline]
     pub(crate) fn slow_after(&self) -> Option<Duration> {
-        self.setup.rules.slow_after.map(Span::get)
+        self.board.slow_after()
     }
 
     #[inline(always)]
@@ -181,12 +223,12 @@ impl Circuit {
         let status = self.board.status();
         if !status.is_closed()
             || status.generation() != ticket.generation
-            || self.board.time_left(|| self.setup.clock.now()).is_some_and(|left| left <= 0)
+            || self.board.time_left(|| self.clock.now()).is_some_and(|left| left <= 0)
         {
             return false;
         }
         let waiting = self.board.stripe().succeeded.fetch_add(1, Ordering::Relaxed) + 1;
-        if self.window_calls.is_some_and(|size| waiting >= size.into()) {
+        if self.board.fills_window(waiting) {
             self.collect();
         }
         true
@@ -200,12 +242,12 @@ impl Circuit {
 
     #[inline(never)]
     fn record_locked(&self, ticket: Ticket, outcome: Outcome) {
-        let predicate = self.setup.rules.predicate.as_ref();
         let to_ask = self.update(|machine, setup| {
             machine.record(setup, ticket, outcome);
             let failed_while_closed =
                 outcome.health() == Health::Failure && machine.generation == ticket.generation;
-            predicate.filter(|_| failed_while_closed).map(|ask| (ask, machine.counts(setup)))
+            let predicate = setup.rules.predicate.as_ref().filter(|_| failed_while_closed);
+            predicate.map(|ask| (ask.clone(), machine.counts(setup)))
         });
         if to_ask.is_some_and(|(ask, counts)| shielded(|| ask.0(&counts)) == Some(true)) {
             self.update(|machine, setup| {
@@ -218,12 +260,14 @@ impl Circuit {
 
     /// Brings the machine up to date, lets `change` act on it, and makes the result known.
     #[inline]
-    pub(super) fn update<R>(&self, change: impl FnOnce(&mut Machine, &Setup) -> R) -> R {
+    pub(super) fn update<R>(&self, change: impl FnOnce(&mut Machine, Setup<'_>) -> R) -> R {
         let mut guarded = self.guarded.lock();
-        self.board.drain(&mut guarded.machine);
-        guarded.machine.catch_up(&self.setup);
-        let result = change(&mut guarded.machine, &self.setup);
-        self.board.publish(&guarded.machine);
+        let Guarded { machine, rules, .. } = &mut *guarded;
+        let setup = Setup { rules, clock: &self.clock };
+        self.board.drain(machine);
+        machine.catch_up(setup);
+        let result = change(machine, setup);
+        self.board.publish(machine);
         if !guarded.machine.changes.is_empty() && !guarded.announcing {
             self.announce(guarded);
         }

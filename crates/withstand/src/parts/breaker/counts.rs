@@ -3,6 +3,7 @@ use crate::parts::fault::Health;
 /// What a [`Breaker`](crate::Breaker) has seen in its [`Window`](crate::Window) since it last
 /// changed state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Counts {
     /// Calls that have ended. While half-open, or if the breaker has a

@@ -35,10 +35,10 @@ pub(super) struct Change {
 }
 
 /// What the machine reads but does not own.
-#[derive(Debug)]
-pub(super) struct Setup {
-    pub(super) rules: Rules,
-    pub(super) clock: PartClock,
+#[derive(Clone, Copy)]
+pub(super) struct Setup<'a> {
+    pub(super) rules: &'a Rules,
+    pub(super) clock: &'a PartClock,
 }
 
 #[derive(Debug)]
@@ -76,13 +76,13 @@ pub(super) struct Place {
 }
 
 impl Phase {
-    fn closed(setup: &Setup) -> Self {
-        Self::Closed { tally: Tally::new(setup.rules.window(), &setup.clock), running: 0 }
+    fn closed(setup: Setup<'_>) -> Self {
+        Self::Closed { tally: Tally::new(setup.rules.window(), setup.clock), running: 0 }
     }
 }
 
 impl Machine {
-    pub(super) fn new(setup: &Setup) -> Self {
+    pub(super) fn new(setup: Setup<'_>) -> Self {
         Self {
             generation: 0,
             phase: Phase::closed(setup),
@@ -100,7 +100,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn counts(&self, setup: &Setup) -> Counts {
+    pub(super) fn counts(&self, setup: Setup<'_>) -> Counts {
         match &self.phase {
             Phase::Closed { tally, running } => {
                 let tracked = setup.rules.counts_running_calls();
@@ -123,9 +123,9 @@ impl Machine {
     }
 
     /// Does whatever the passing of time has made due.
-    pub(super) fn catch_up(&mut self, setup: &Setup) {
+    pub(super) fn catch_up(&mut self, setup: Setup<'_>) {
         match &mut self.phase {
-            Phase::Closed { tally, .. } => tally.roll(&setup.clock),
+            Phase::Closed { tally, .. } => tally.roll(setup.clock),
             Phase::Open { until: Some(until) } if setup.clock.now() >= *until => {
                 let (counts, places) = (Counts::default(), Vec::new());
                 self.enter(Phase::HalfOpen { counts, places, issued: NonZeroU64::MIN });
@@ -134,7 +134,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn admit(&mut self, setup: &Setup) -> Option<Ticket> {
+    pub(super) fn admit(&mut self, setup: Setup<'_>) -> Option<Ticket> {
         let generation = self.generation;
         match &mut self.phase {
             Phase::Closed { running, .. } => {
@@ -157,7 +157,7 @@ impl Machine {
         None
     }
 
-    pub(super) fn record(&mut self, setup: &Setup, ticket: Ticket, outcome: Outcome) {
+    pub(super) fn record(&mut self, setup: Setup<'_>, ticket: Ticket, outcome: Outcome) {
         if ticket.generation != self.generation {
             return;
         }
@@ -186,7 +186,7 @@ impl Machine {
         }
     }
 
-    pub(super) fn trip(&mut self, setup: &Setup) {
+    pub(super) fn trip(&mut self, setup: Setup<'_>) {
         let cool_down = self.cool_down.next(&setup.rules.cool_down);
         self.enter(Phase::Open { until: Some(after(setup.clock.now(), cool_down)) });
     }
@@ -195,7 +195,7 @@ impl Machine {
         self.enter(Phase::Open { until: None });
     }
 
-    pub(super) fn close(&mut self, setup: &Setup) {
+    pub(super) fn close(&mut self, setup: Setup<'_>) {
         self.cool_down.reset();
         self.enter(Phase::closed(setup));
     }

@@ -19,8 +19,11 @@ pub(crate) use counts::Outcome;
 pub(crate) use machine::Ticket;
 pub use permit::Permit;
 pub use rejected::Rejected;
+#[cfg(feature = "settings")]
+pub(crate) use rules::Rules;
 pub use window::Window;
 
+use super::part::Part;
 use super::state::State;
 
 /// Stops calls to a service that is failing, and lets a few through to learn when it is back.
@@ -102,5 +105,15 @@ impl Breaker {
 impl Default for Breaker {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl Part for Breaker {
+    fn fresh(&self) -> Self {
+        Self(Arc::new(self.0.fresh()))
+    }
+
+    fn take_settings(&self, other: &Self) {
+        self.0.set_rules(other.0.rules());
     }
 }

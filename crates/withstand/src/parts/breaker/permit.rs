@@ -24,7 +24,7 @@ impl<'a> Permit<'a> {
     #[inline(always)]
     pub(super) fn acquire(breaker: &'a Breaker) -> Result<Self, Rejected> {
         let ticket = Some(breaker.0.admit()?);
-        let issued = breaker.0.slow_after().map(|_| breaker.0.setup.clock.now()).into();
+        let issued = breaker.0.slow_after().map(|_| breaker.0.clock.now()).into();
         Ok(Self { breaker: Cow::Borrowed(breaker), ticket, issued })
     }
 
@@ -68,7 +68,7 @@ impl Drop for Permit<'_> {
 #[inline(always)]
 fn is_slow(circuit: &Circuit, issued: Stamp) -> bool {
     issued.get().is_some_and(|issued| {
-        Some(circuit.setup.clock.now().saturating_duration_since(issued)) > circuit.slow_after()
+        Some(circuit.clock.now().saturating_duration_since(issued)) > circuit.slow_after()
     })
 }
 

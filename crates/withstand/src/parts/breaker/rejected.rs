@@ -1,5 +1,5 @@
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, io};
 
 use crate::parts::clock::Span;
 use crate::parts::state::State;
@@ -38,3 +38,9 @@ impl fmt::Display for Rejected {
 }
 
 impl std::error::Error for Rejected {}
+
+impl From<Rejected> for io::Error {
+    fn from(error: Rejected) -> Self {
+        io::Error::new(io::ErrorKind::ResourceBusy, error)
+    }
+}

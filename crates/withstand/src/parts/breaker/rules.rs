@@ -11,21 +11,21 @@ use crate::parts::build_error::{BuildError, require, require_nonzero};
 use crate::parts::clock::Span;
 
 #[derive(Clone, Debug)]
-pub(super) struct Rules {
-    pub(super) consecutive: Option<u32>,
-    pub(super) failure_rate: Option<f64>,
-    pub(super) slow_rate: Option<f64>,
-    pub(super) predicate: Option<Predicate>,
-    pub(super) min_calls: Option<u32>,
-    pub(super) slow_after: Option<Span>,
-    pub(super) window: Option<Window>,
-    pub(super) cool_down: Backoff,
-    pub(super) probes: u32,
-    pub(super) probe_timeout: Option<Span>,
+pub(crate) struct Rules {
+    pub(crate) consecutive: Option<u32>,
+    pub(crate) failure_rate: Option<f64>,
+    pub(crate) slow_rate: Option<f64>,
+    pub(crate) predicate: Option<Predicate>,
+    pub(crate) min_calls: Option<u32>,
+    pub(crate) slow_after: Option<Span>,
+    pub(crate) window: Option<Window>,
+    pub(crate) cool_down: Backoff,
+    pub(crate) probes: u32,
+    pub(crate) probe_timeout: Option<Span>,
 }
 
 #[derive(Clone)]
-pub(super) struct Predicate(pub(super) Arc<dyn Fn(&Counts) -> bool + Send + Sync>);
+pub(crate) struct Predicate(pub(crate) Arc<dyn Fn(&Counts) -> bool + Send + Sync>);
 
 impl fmt::Debug for Predicate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -54,7 +54,7 @@ impl Default for Rules {
 
 impl Rules {
     #[inline]
-    pub(super) fn window(&self) -> Window {
+    pub(crate) fn window(&self) -> Window {
         self.window.unwrap_or(match self.predicate {
             Some(_) => Window::All,
             None => Window::Calls(32),
@@ -63,30 +63,30 @@ impl Rules {
 
     /// Counting admissions doubles what a call writes, and only a predicate can act on them.
     #[inline]
-    pub(super) fn counts_running_calls(&self) -> bool {
+    pub(crate) fn counts_running_calls(&self) -> bool {
         self.predicate.is_some()
     }
 
-    fn min_calls(&self) -> u32 {
+    pub(crate) fn min_calls(&self) -> u32 {
         self.min_calls.unwrap_or(match self.window() {
             Window::Calls(size) => size.min(20),
             _ => 20,
         })
     }
 
-    fn failure_rate(&self) -> Option<f64> {
+    pub(crate) fn failure_rate(&self) -> Option<f64> {
         let other_rule =
             self.consecutive.is_some() || self.slow_rate.is_some() || self.predicate.is_some();
         self.failure_rate.or((!other_rule).then_some(0.9))
     }
 
-    pub(super) fn probe_timeout(&self) -> Duration {
+    pub(crate) fn probe_timeout(&self) -> Duration {
         let default = || self.cool_down.first().max(Duration::from_secs(5));
         self.probe_timeout.map_or_else(default, Span::get)
     }
 
     /// Leaves out the user's predicate, which must not run under the lock.
-    pub(super) fn trips(&self, counts: &Counts) -> bool {
+    pub(crate) fn trips(&self, counts: &Counts) -> bool {
         let reached = |limit: Option<f64>, rate: fn(&Counts) -> f64| {
             limit.is_some_and(|limit| {
                 counts.judged() >= self.min_calls().into() && rate(counts) >= limit
@@ -97,7 +97,7 @@ impl Rules {
             || reached(self.slow_rate, Counts::slow_rate)
     }
 
-    pub(super) fn validate(&self) -> Result<(), BuildError> {
+    pub(crate) fn validate(&self) -> Result<(), BuildError> {
         let at_least_one = |count: Option<u32>, setting, example| {
             require(count != Some(0), setting, "must be at least 1", example)
         };

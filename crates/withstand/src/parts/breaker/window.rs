@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use super::counts::{Counts, Outcome};
 use crate::parts::build_error::{BuildError, require};
 use crate::parts::clock::{PartClock, after, nanos};
-use crate::parts::fault::Health;
 
 /// The calls that a closed [`Breaker`](crate::Breaker) counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,14 +86,14 @@ impl Tally {
         let memory = match window {
             Window::Calls(size) => {
                 let size = size as usize;
-                Memory::Calls { size, calls: VecDeque::with_capacity(size) }
+                Memory::Calls { size, calls: VecDeque::with_capacity(size.min(128)) }
             }
             Window::Time { span, buckets } => Memory::Time(Box::new(Buckets {
                 width: nanos(span / buckets),
                 count: buckets.into(),
                 start: clock.now(),
                 current: 0,
-                held: VecDeque::with_capacity(buckets as usize),
+                held: VecDeque::with_capacity(buckets.min(16) as usize),
             })),
             Window::All => Memory::All,
         };
@@ -104,15 +103,28 @@ impl Tally {
     pub(super) fn add(&mut self, outcome: Outcome, times: u64) {
         self.counts.add(outcome, times);
         match &mut self.memory {
-            Memory::Calls { size, calls } if outcome.health() != Health::Excluded => {
+            // Exclusions age with the calls around them, but push none out. Past the window's
+            // size, more of them are not kept.
+            Memory::Calls { size, calls } if outcome == Outcome::Excluded => {
+                match self.counts.exclusions <= *size as u64 {
+                    true => calls.push_back(outcome),
+                    false => self.counts.exclusions -= times,
+                }
+            }
+            Memory::Calls { size, calls } => {
                 let kept = times.min(*size as u64);
                 let mut gone = Counts::default();
                 gone.add(outcome, times - kept);
+                let mut judged = calls.len() - self.counts.exclusions as usize;
                 for _ in 0..kept {
-                    if calls.len() == *size {
-                        calls.pop_front().into_iter().for_each(|oldest| gone.add(oldest, 1));
+                    while judged == *size
+                        && let Some(oldest) = calls.pop_front()
+                    {
+                        gone.add(oldest, 1);
+                        judged -= usize::from(oldest != Outcome::Excluded);
                     }
                     calls.push_back(outcome);
+                    judged += 1;
                 }
                 self.counts.forget(&gone);
             }
@@ -123,7 +135,7 @@ impl Tally {
                 }
                 buckets.held.back_mut().into_iter().for_each(|newest| newest.1.add(outcome, times));
             }
-            Memory::Calls { .. } | Memory::All => {}
+            Memory::All => {}
         }
     }
 
@@ -149,7 +161,7 @@ impl Tally {
 
     /// Whether one more quick success would change nothing.
     pub(super) fn is_saturated(&self) -> bool {
-        let Counts { successes, slow, .. } = self.counts;
-        matches!(self.memory, Memory::Calls { size, .. } if successes == size as u64 && slow == 0)
+        let Counts { successes, slow, exclusions, .. } = self.counts;
+        matches!(self.memory, Memory::Calls { size, .. } if successes == size as u64 && slow + exclusions == 0)
     }
 }

@@ -4,8 +4,7 @@ use std::error::Error as StdError;
 use std::io::{self, ErrorKind};
 
 use super::Classify;
-use super::stopped::inner_call;
-use crate::parts::error::chain;
+use crate::parts::error::{chain, stopped_in};
 use crate::parts::fault::{Fault, Health};
 
 /// | Verdict | Kinds |
@@ -24,12 +23,12 @@ impl Classify for io::Error {
 
 /// Judges one link of a source chain, if it is an I/O error that says enough, or an inner call's.
 pub(super) fn judge_link(link: &(dyn StdError + 'static)) -> Option<Fault> {
-    let Some(error) = link.downcast_ref::<io::Error>() else {
-        return inner_call::<io::Error>(link);
-    };
-    if let Some(fault) = error.get_ref().and_then(|wrapped| inner_call::<io::Error>(wrapped)) {
-        return Some(fault);
+    let error = link.downcast_ref::<io::Error>();
+    let wrapped = error.and_then(io::Error::get_ref);
+    if let Some(stopped) = stopped_in(wrapped.map_or(link, |wrapped| wrapped)) {
+        return Some(stopped.classify());
     }
+    let error = error?;
     let description = match error.kind() {
         ErrorKind::Interrupted => return Some(Fault::rare().named("interrupted")),
         ErrorKind::ConnectionRefused => "connection refused",

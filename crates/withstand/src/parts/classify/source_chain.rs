@@ -1,13 +1,11 @@
 //! Judges `anyhow` and boxed errors by the errors inside them.
 
 use std::error::Error as StdError;
-use std::fmt::{Debug, Display};
 use std::ops::Deref;
 
 use super::io::judge_link;
-use super::stopped::inner_call;
 use super::{AsError, Classifier};
-use crate::parts::error::{BoxError, chain};
+use crate::parts::error::chain;
 use crate::parts::fault::Fault;
 
 /// The classifier of [`by_source`](crate::Call::by_source) and
@@ -17,17 +15,13 @@ pub struct BySource<F = fn(&(dyn StdError + 'static)) -> Option<Fault>>(pub(crat
 
 impl<T, E, F> Classifier<T, E> for BySource<F>
 where
-    E: Deref<Target: DynError> + Debug + Display + 'static,
+    E: Deref<Target: DynError> + 'static,
     F: FnMut(&(dyn StdError + 'static)) -> Option<Fault>,
 {
     #[inline]
     fn classify(&mut self, result: &Result<T, E>) -> Option<Fault> {
-        chain(result.as_ref().err()?.deref().as_dyn()).find_map(|link| {
-            self.0(link)
-                .or_else(|| inner_call::<E>(link))
-                .or_else(|| inner_call::<BoxError>(link))
-                .or_else(|| judge_link(link))
-        })
+        chain(result.as_ref().err()?.deref().as_dyn())
+            .find_map(|link| self.0(link).or_else(|| judge_link(link)))
     }
 
     fn as_error(&self) -> Option<AsError<E>> {

@@ -1,6 +1,5 @@
 //! How an outer policy judges the failure of an inner one.
 
-use std::error::Error as StdError;
 use std::fmt::{Debug, Display};
 
 use super::Classify;
@@ -15,19 +14,20 @@ impl Classify for Stopped {
         let no_attempt = || {
             let description = match self.reason() {
                 Stop::BreakerOpen | Stop::BreakerHalfOpen => "rejected by a breaker",
+                Stop::RateLimited | Stop::BulkheadFull => "rejected by a limit",
+                Stop::NotIdempotent => "not idempotent",
                 Stop::Cancelled => "cancelled",
                 _ => "out of time",
             };
             Fault::transient().counts_as(Health::Excluded).named(description)
         };
         let fault = self.fault().cloned().unwrap_or_else(no_attempt);
-        // The inner call did not see what the outer attempt did around it.
-        let fault = fault.with_possible_effect().retry_after(self.retry_after());
+        let fault = fault.of_inner_call(self.is_unsafe_to_repeat(), self.is_timeout());
+        let fault = fault.retry_after(self.retry_after());
         match self.reason() {
             Stop::Cancelled => fault.with_verdict(Verdict::Permanent).counts_as(Health::Excluded),
-            Stop::Declined => fault,
             Stop::Hook => fault.with_verdict(Verdict::Permanent),
-            _ if self.is_unsafe_to_repeat() => fault.with_verdict(Verdict::Permanent),
+            Stop::NotIdempotent if self.attempts() == 0 => fault.with_verdict(Verdict::Permanent),
             _ if fault.verdict() == Verdict::Rare => fault.with_verdict(Verdict::Transient),
             _ => fault,
         }
@@ -39,12 +39,4 @@ impl<E: Debug + Display + 'static> Classify for Error<E> {
     fn classify(&self) -> Fault {
         self.stopped().classify()
     }
-}
-
-/// Judges one link of a source chain, if it is the failure of a call whose operation fails with `E`.
-pub(super) fn inner_call<E: Debug + Display + 'static>(
-    link: &(dyn StdError + 'static),
-) -> Option<Fault> {
-    let stopped = link.downcast_ref::<Error<E>>().map(Error::stopped);
-    stopped.or_else(|| link.downcast_ref()).map(Stopped::classify)
 }

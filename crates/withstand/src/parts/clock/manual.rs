@@ -97,10 +97,19 @@ impl Clock for ManualClock {
     }
 
     fn sleep_until(&self, at: Instant) -> Sleep {
-        if self.skips_waits {
-            self.move_to(|_| at);
+        if !self.skips_waits {
+            return self.wake_at(at);
         }
-        self.wake_at(at)
+        self.move_to(|_| at);
+        // It still yields once, as a real wait would, so that other tasks get their turn.
+        let mut yielded = false;
+        Box::pin(std::future::poll_fn(move |cx| {
+            if std::mem::replace(&mut yielded, true) {
+                return Poll::Ready(());
+            }
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        }))
     }
 }
 

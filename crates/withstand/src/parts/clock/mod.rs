@@ -60,6 +60,10 @@ impl PartClock {
         self.0.set(Arc::clone(clock)).is_ok()
     }
 
+    pub(crate) fn replaced(&self) -> Option<&Arc<dyn Clock>> {
+        self.0.get()
+    }
+
     #[inline]
     pub(crate) fn now(&self) -> Instant {
         self.now_or(system_now)
@@ -82,6 +86,13 @@ pub(crate) fn after(start: Instant, span: Duration) -> Instant {
 #[inline]
 pub(crate) fn nanos(span: Duration) -> u64 {
     span.as_secs().saturating_mul(1_000_000_000).saturating_add(span.subsec_nanos().into())
+}
+
+/// Nanoseconds from `origin`, for an atomic. A replaced or paused clock can be behind it.
+#[inline]
+pub(crate) fn offset(origin: Instant, time: Instant) -> i64 {
+    let signed = |span| nanos(span).try_into().unwrap_or(i64::MAX - 1);
+    time.checked_duration_since(origin).map_or_else(|| -signed(origin - time), signed)
 }
 
 /// The lesser of two limits, either of which may be absent.

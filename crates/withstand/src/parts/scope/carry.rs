@@ -11,8 +11,8 @@ use super::layer::{self, Layer};
 /// Runs `future` in the scope that is in force here, wherever it is polled.
 ///
 /// Policies inside it keep to the attempt's time limit and do not multiply its retries, and one
-/// that is not idempotent keeps the attempt from being repeated. They are cancelled if the call is
-/// cancelled or dropped. Do not carry work that is meant to outlive the call.
+/// that is not idempotent keeps the attempt from being repeated. They are cancelled if the attempt
+/// fails, or the call is cancelled or dropped. Do not carry work that is meant to outlive the call.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::layer::{self, Layer};
 use super::marks::{Link, Marks};
 use crate::parts::cancel::CancelToken;
-use crate::parts::clock::{Span, Stamp, after, system_now};
+use crate::parts::clock::{Clock, Span, Stamp, after, system_now};
 
 /// Calls beneath make one attempt.
 pub(crate) const SUPPRESSED: u64 = 1;
@@ -22,7 +22,9 @@ pub(super) const LAYERED: u64 = 8;
 const OWNS_LAYER: u64 = 16;
 /// The innermost frame is a copy of one in another task.
 pub(super) const CARRIED: u64 = 32;
-pub(super) const INHERITED: u64 = SUPPRESSED | LIMITED | LAYERED;
+/// This is a hedge, in which a call that is not idempotent must not run.
+pub(crate) const NO_EFFECTS: u64 = 64;
+pub(super) const INHERITED: u64 = SUPPRESSED | NO_EFFECTS | LIMITED | LAYERED;
 
 /// An attempt's number, which is 0 outside any call, and the flags above, in one word.
 #[derive(Clone, Copy, Debug, Default)]
@@ -154,7 +156,29 @@ impl Frame {
         self.marks = self.marks - self.marks().only_vain_retries();
     }
 
-    pub(crate) fn link(&self) -> Option<&Link> {
+    /// Limits the attempt to `span` from when it started.
+    pub(crate) fn set_limit(&mut self, clock: Option<&Arc<dyn Clock>>, span: Option<Duration>) {
+        let Some(clock) = clock else { return self.span = span.map(Span::new) };
+        if let Some((started, span)) = self.started.get().zip(span) {
+            self.layer.get_or_insert_default().limit =
+                Some((Arc::clone(clock), after(started, span)));
+        }
+    }
+
+    pub(crate) fn mark_here_and_above(&mut self, marks: Marks) {
+        self.marks = self.marks + marks;
+        mark(marks);
+    }
+
+    /// Cancels what the attempt carried into other tasks, and keeps the marks that those have made.
+    pub(crate) fn end_carried_work(&mut self) {
+        if let Some(link) = self.layer.as_mut().and_then(|layer| layer.link.take()) {
+            link.abandoned.cancel();
+            self.marks = self.marks + link.marks();
+        }
+    }
+
+    fn link(&self) -> Option<&Link> {
         self.layer.as_ref()?.link.as_deref()
     }
 

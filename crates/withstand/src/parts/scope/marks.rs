@@ -9,7 +9,7 @@ use crate::parts::sync::Mutex;
 /// Counters, not flags: a call adds its mark before it runs and takes it back if that proves
 /// needless. So a call that is dropped, or is still running elsewhere, has already left its mark.
 ///
-/// The low half of the word counts effects, and the high half vain retries.
+/// From the low end of the word, 32 bits count effects, 20 vain retries and 12 cut-off attempts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Marks(i64);
 
@@ -20,12 +20,15 @@ impl Marks {
     /// A call has retried, and has not succeeded.
     pub(crate) const VAIN_RETRY: Self = Self(1 << 32);
 
+    /// An attempt that was not safe to cancel has been cut off.
+    pub(crate) const CUT_OFF: Self = Self(1 << 52);
+
     fn only_effects(self) -> Self {
         Self((self.0 as i32).into())
     }
 
     pub(crate) fn only_vain_retries(self) -> Self {
-        self - self.only_effects()
+        Self((self - self.only_effects()).0 << 12 >> 12)
     }
 
     pub(crate) fn has_effect(self) -> bool {
@@ -34,6 +37,10 @@ impl Marks {
 
     pub(crate) fn has_vain_retry(self) -> bool {
         self.only_vain_retries().0 > 0
+    }
+
+    pub(crate) fn has_cut_off(self) -> bool {
+        self != self.only_effects() + self.only_vain_retries()
     }
 
     /// Takes this mark back.
@@ -63,7 +70,7 @@ impl Sub for Marks {
 /// Joins a call to the tasks that its scope was carried into.
 #[derive(Debug, Default)]
 pub(crate) struct Link {
-    /// Cancelled when the call is dropped or cancelled, so that those tasks stop too.
+    /// Cancelled when the attempt fails, or the call is dropped or cancelled, so that those tasks stop too.
     pub(crate) abandoned: CancelToken,
     heard: Mutex<Heard>,
 }
@@ -87,13 +94,14 @@ impl Link {
         }
     }
 
-    /// Passes all marks, past and future, on to an enclosing call. Only the first use counts.
+    /// Passes all marks on to an enclosing call, and ends with it. Only the first use counts.
     pub(super) fn attach(&self, enclosing: impl FnOnce() -> Option<Arc<Link>>) {
         let mut heard = self.heard.lock();
         if heard.enclosing.is_none()
             && let Some(enclosing) = enclosing()
         {
             enclosing.mark(heard.marks);
+            self.abandoned.follow(&enclosing.abandoned);
             heard.enclosing = Some(enclosing);
         }
     }

@@ -1,0 +1,234 @@
+//! Runs one process to its end, through time limits and signals.
+
+use std::process::{Child, Command};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use rustix::process::{Pid, Signal, kill_process};
+use rustix::termios::{OptionalActions, tcgetattr, tcgetpgrp, tcsetattr};
+use withstand::CancelToken;
+
+use super::signals::{self, SIGCHLD, SIGUSR1, SIGUSR2};
+use super::tree::{self, Tree};
+use super::{CANNOT_RUN, NOT_FOUND, TIMED_OUT};
+
+pub enum Event {
+    Signal {
+        number: i32,
+        from_terminal: bool,
+    },
+    OutputEnded,
+    /// Input or output could not be kept, so the attempt must not pass for whole.
+    Lost(io::Error),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Exited(u8),
+    Killed(i32),
+    TimedOut,
+    NotStarted(io::ErrorKind),
+}
+
+impl Ending {
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::Exited(status) => status,
+            Self::Killed(signal) => 128 + signal as u8,
+            Self::TimedOut => TIMED_OUT,
+            Self::NotStarted(io::ErrorKind::NotFound) => NOT_FOUND,
+            Self::NotStarted(_) => CANNOT_RUN,
+        }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(0) => f.write_str("did not print the awaited output"),
+            Self::Exited(status) => write!(f, "exited with {status}"),
+            Self::Killed(signal) => write!(f, "was killed by signal {signal}"),
+            Self::TimedOut => f.write_str("timed out"),
+            Self::NotStarted(_) => f.write_str("could not be started"),
+        }
+    }
+}
+
+pub struct Supervisor {
+    events: Receiver<Event>,
+    sender: Sender<Event>,
+    cancel: CancelToken,
+    kill_after: Duration,
+    /// The first signal that ended the retrying, and whether the command was running then.
+    signal: Option<(i32, bool)>,
+    lost: Option<io::Error>,
+}
+
+struct Job {
+    pid: Pid,
+    tree: Tree,
+    ending: Option<Ending>,
+    open_outputs: usize,
+    has_children: bool,
+}
+
+impl Job {
+    fn is_gone(&self) -> bool {
+        !self.has_children
+            || (self.ending.is_some() && self.tree.spares_any() && self.tree.members().is_empty())
+    }
+}
+
+fn in_time(delay: Duration) -> Option<Instant> {
+    Instant::now().checked_add(delay)
+}
+
+impl Supervisor {
+    pub fn start(cancel: CancelToken, kill_after: Duration) -> io::Result<Self> {
+        let (sender, events) = channel();
+        signals::listen(sender.clone())?;
+        tree::adopt_orphans()?;
+        Ok(Self { events, sender, cancel, kill_after, signal: None, lost: None })
+    }
+
+    /// The signal that ended the retrying.
+    pub fn signal(&self) -> Option<i32> {
+        self.signal.map(|(number, _)| number)
+    }
+
+    pub fn signal_reached_command(&self) -> bool {
+        self.signal.is_some_and(|(_, reached)| reached)
+    }
+
+    /// Waits until `until`. Returns false if a signal ended the retrying first.
+    pub fn pause(&mut self, until: Instant) -> bool {
+        while self.signal.is_none() && Instant::now() < until {
+            self.take_event(None, Some(until));
+        }
+        self.signal.is_none()
+    }
+
+    /// Runs a command that has no pipes, and whose status is not the run's.
+    pub fn run_clean_up(&mut self, command: Command, limit: Option<Instant>) -> io::Result<Ending> {
+        let ending = self.run(command, limit, |_, _| 0);
+        self.signal.iter_mut().for_each(|(_, reached_command)| *reached_command = false);
+        ending
+    }
+
+    /// `attach` takes the child's pipes, and returns how many will send [`Event::OutputEnded`].
+    /// Unless the command succeeded, no process that it started outlives this.
+    pub fn run(
+        &mut self,
+        mut command: Command,
+        limit: Option<Instant>,
+        attach: impl FnOnce(&mut Child, &Sender<Event>) -> usize,
+    ) -> io::Result<Ending> {
+        let (tree, terminal) = (Tree::new(), tcgetattr(io::stdin()));
+        let mut child = match command.spawn() {
+            Ok(child) => child,
+            Err(error) => {
+                crate::say(format_args!("cannot run {:?}: {error}", command.get_program()));
+                return Ok(Ending::NotStarted(error.kind()));
+            }
+        };
+        let (pid, open_outputs) = (Pid::from_child(&child), attach(&mut child, &self.sender));
+        let job = &mut Job { pid, tree, ending: None, open_outputs, has_children: true };
+        self.watch(job, limit, |this, job| job.ending.is_some() || this.lost.is_some());
+        let ending = job.ending.unwrap_or(Ending::TimedOut);
+        let output_ended = |this: &Self, job: &Job| job.open_outputs == 0 || this.lost.is_some();
+        let unfinished = match ending {
+            // As for any reader of a pipe, the output is not over while a process has it open.
+            Ending::Exited(0) => {
+                self.watch(job, limit, |this, job| {
+                    output_ended(this, job) || this.signal.is_some()
+                });
+                job.open_outputs > 0
+            }
+            _ => true,
+        };
+        if unfinished {
+            self.end(job)?;
+            let signalled = self.signal.is_some();
+            self.watch(job, None, |this, job| {
+                output_ended(this, job) || this.signal.is_some() != signalled
+            });
+        }
+        // A command that was ended at a password prompt leaves the echo off.
+        if let (Ending::TimedOut, Ok(terminal)) = (ending, terminal)
+            && tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp())
+        {
+            let _ = tcsetattr(io::stdin(), OptionalActions::Now, &terminal);
+        }
+        self.lost.take().map_or(Ok(ending), Err)
+    }
+
+    fn end(&mut self, job: &mut Job) -> io::Result<()> {
+        let gone = |_: &Self, job: &Job| job.is_gone();
+        // A helper such as `tee` may only need a moment to finish.
+        if job.ending.is_some() && self.watch(job, in_time(Duration::from_millis(200)), gone) {
+            return Ok(());
+        }
+        job.tree.signal(&[Signal::TERM, Signal::CONT]);
+        if self.watch(job, in_time(self.kill_after), gone) {
+            return Ok(());
+        }
+        // Again and again, since a process may start another just before it is killed.
+        for _ in 0..200 {
+            job.tree.signal(&[Signal::KILL]);
+            if self.watch(job, in_time(Duration::from_millis(50)), gone) {
+                return Ok(());
+            }
+        }
+        let left = job.tree.members();
+        Err(io::Error::other(format!("cannot end the processes {left:?}; not retrying")))
+    }
+
+    /// Handles events until `done`, or until `limit`. Returns whether it was done.
+    fn watch(
+        &mut self,
+        job: &mut Job,
+        limit: Option<Instant>,
+        done: impl Fn(&Self, &Job) -> bool,
+    ) -> bool {
+        loop {
+            job.has_children = tree::reap(|pid, status| {
+                let exited = status.exit_status().map(|status| Ending::Exited(status as u8));
+                if pid == job.pid && job.ending.is_none() {
+                    job.ending = exited.or(status.terminating_signal().map(Ending::Killed));
+                }
+            });
+            let done = done(self, job);
+            if done || limit.is_some_and(|limit| Instant::now() >= limit) {
+                return done;
+            }
+            self.take_event(Some(job), limit);
+        }
+    }
+
+    fn take_event(&mut self, job: Option<&mut Job>, limit: Option<Instant>) {
+        let patience =
+            limit.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
+        match self.events.recv_timeout(patience) {
+            Ok(Event::Signal { number: SIGCHLD, .. }) | Err(_) => {}
+            Ok(Event::OutputEnded) => job.into_iter().for_each(|job| job.open_outputs -= 1),
+            Ok(Event::Lost(error)) => self.lost = Some(error),
+            Ok(Event::Signal { number, from_terminal }) => {
+                let running = job.as_deref().filter(|job| job.ending.is_none());
+                let signal = Signal::from_named_raw(number).filter(|_| !from_terminal);
+                if matches!(number, SIGUSR1 | SIGUSR2) {
+                    running
+                        .zip(signal)
+                        .into_iter()
+                        .for_each(|(job, it)| _ = kill_process(job.pid, it));
+                    return;
+                }
+                self.signal.get_or_insert((number, running.is_some()));
+                self.cancel.cancel();
+                job.zip(signal)
+                    .into_iter()
+                    .for_each(|(job, it)| job.tree.signal(&[it, Signal::CONT]));
+            }
+        }
+    }
+}

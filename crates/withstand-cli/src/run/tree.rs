@@ -1,0 +1,76 @@
+//! The processes that an attempt has started.
+//!
+//! They stay in this process's group, so that they can use the terminal. They are found by descent
+//! instead, which also finds one that has left the group. On Linux, orphans are handed to this
+//! process, so none escapes.
+
+use std::collections::{HashMap, HashSet};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, wait};
+use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+
+pub fn adopt_orphans() -> std::io::Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    Ok(())
+}
+
+/// Collects the children that have ended. Returns whether any child is left.
+pub fn reap(mut ended: impl FnMut(Pid, WaitStatus)) -> bool {
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) => ended(pid, status),
+            Err(Errno::INTR) => {}
+            other => return other.is_ok(),
+        }
+    }
+}
+
+pub struct Tree {
+    /// Those that were there before: the shell's helpers, or a daemon that a clean-up started.
+    spared: HashSet<u32>,
+}
+
+impl Tree {
+    /// Call before the attempt starts.
+    pub fn new() -> Self {
+        let everything = Self { spared: HashSet::new() };
+        if reap(|_, _| ()) { Self { spared: everything.members() } } else { everything }
+    }
+
+    /// The processes that are alive.
+    pub fn members(&self) -> HashSet<u32> {
+        // If none can be listed, the caller finds that they will not end, and says so.
+        let Ok(mut system) = System::new() else { return HashSet::new() };
+        let only_ids = ProcessRefreshKind::nothing().without_tasks();
+        system.refresh_processes_specifics(ProcessesToUpdate::All, true, only_ids);
+        let mut children = HashMap::<u32, Vec<u32>>::new();
+        for (pid, process) in system.processes() {
+            if let Some(parent) =
+                process.parent().filter(|_| process.status() != ProcessStatus::Zombie)
+            {
+                children.entry(parent.as_u32()).or_default().push(pid.as_u32());
+            }
+        }
+        let (mut members, mut parents) = (HashSet::new(), vec![std::process::id()]);
+        while let Some(parent) = parents.pop() {
+            let found = children.remove(&parent).unwrap_or_default();
+            parents.extend(
+                found.into_iter().filter(|pid| !self.spared.contains(pid) && members.insert(*pid)),
+            );
+        }
+        members
+    }
+
+    pub fn spares_any(&self) -> bool {
+        !self.spared.is_empty()
+    }
+
+    pub fn signal(&self, signals: &[Signal]) {
+        for pid in self.members().into_iter().filter_map(|pid| Pid::from_raw(pid as i32)) {
+            // It may have ended since it was listed.
+            signals.iter().for_each(|signal| _ = kill_process(pid, *signal));
+        }
+    }
+}

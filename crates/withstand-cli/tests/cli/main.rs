@@ -1,0 +1,8 @@
+//! The binary, with real processes, pipes, signals and terminals.
+
+mod check;
+mod pipes;
+mod processes;
+mod retrying;
+mod support;
+mod terminal;

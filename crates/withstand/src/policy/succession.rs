@@ -1,0 +1,144 @@
+//! New settings for a policy that is in use.
+//!
+//! A plan never changes, so that calls can borrow it. It points to its successor instead, and a
+//! call that finds one holds that.
+
+use std::ops::Deref;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use arc_swap::ArcSwap;
+
+use super::Policy;
+use super::plan::Plan;
+use crate::parts::hedge::Hedging;
+use crate::parts::part::Part;
+
+#[derive(Debug, Default)]
+pub(super) struct Successor(OnceLock<Box<ArcSwap<Plan>>>);
+
+/// A copy of a plan is a new policy.
+impl Clone for Successor {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+/// The plan that a call runs under.
+#[derive(Clone, Debug)]
+pub(crate) enum PlanRef<'a> {
+    Borrowed(&'a Plan),
+    /// The successor of a borrowed plan.
+    Newer(&'a Plan, Arc<Plan>),
+    #[cfg(feature = "tower")]
+    Owned(Arc<Plan>),
+}
+
+impl Deref for PlanRef<'_> {
+    type Target = Plan;
+
+    #[inline(always)]
+    fn deref(&self) -> &Plan {
+        match self {
+            Self::Borrowed(plan) => plan,
+            Self::Newer(_, plan) => plan,
+            #[cfg(feature = "tower")]
+            Self::Owned(plan) => plan,
+        }
+    }
+}
+
+impl PlanRef<'_> {
+    /// Moves on to the newest settings. Returns whether they have ever been replaced.
+    #[inline]
+    pub(crate) fn refresh(&mut self) -> bool {
+        let newest = match *self {
+            Self::Borrowed(first) | Self::Newer(first, _) => {
+                first.successor().map(|plan| Self::Newer(first, plan))
+            }
+            #[cfg(feature = "tower")]
+            Self::Owned(ref first) => first.successor().map(Self::Owned),
+        };
+        newest.map(|newest| *self = newest).is_some()
+    }
+}
+
+impl Plan {
+    /// The newest settings, if these have been replaced.
+    #[inline]
+    pub(crate) fn successor(&self) -> Option<Arc<Plan>> {
+        self.successor.0.get().map(|newest| newest.load_full())
+    }
+
+    /// A plan with these settings, and the state of `old` or else new state.
+    fn with_state_of(&self, old: Option<&Plan>) -> Policy {
+        let mut plan = self.clone();
+        plan.name = old.unwrap_or(self).name.clone();
+        plan.breaker =
+            Part::succeeding(old.and_then(|old| old.breaker.as_ref()), self.breaker.as_ref());
+        plan.budget =
+            Part::succeeding(old.and_then(|old| old.budget.as_ref()), self.budget.as_ref());
+        if plan.extras.is_some() {
+            // A meter counts its breaker, so it lasts as long as that does.
+            let same_breaker = old.filter(|old| old.breaker.is_some() == self.breaker.is_some());
+            let extras = plan.extras_mut();
+            extras.meter = same_breaker.and_then(Plan::meter).cloned();
+            extras.rate_limit = Part::succeeding(old.and_then(Plan::rate_limit), self.rate_limit());
+            extras.bulkhead = Part::succeeding(old.and_then(Plan::bulkhead), self.bulkhead());
+            extras.chaos = Part::succeeding(old.and_then(Plan::chaos), self.chaos());
+            let measured = old.and_then(Plan::hedging);
+            extras.hedging = self.hedging().map(|new| Hedging::new(new.hedge, measured));
+        }
+        plan.into_policy()
+    }
+}
+
+impl Policy {
+    /// Gives this policy and all its clones the settings of `template`.
+    ///
+    /// Its name stays, and so does its state: an open breaker stays open for the rest of its
+    /// cool-down, spent tokens stay spent, and running calls keep their places. Those calls finish
+    /// under their old attempts and time limits, which variants made earlier also keep.
+    ///
+    /// ```
+    /// use withstand::{Policy, State};
+    ///
+    /// let policy = Policy::new("search");
+    /// policy.breaker().unwrap().open();
+    /// policy.reconfigure(&Policy::interactive("search"));
+    /// assert_eq!(policy.breaker().unwrap().state(), State::Open);
+    /// ```
+    pub fn reconfigure(&self, template: &Policy) {
+        // Two at once could each make a part that only one of them keeps.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
+        let old = self.plan();
+        old.circuit().into_iter().for_each(|circuit| circuit.leave_policy(old.listeners()));
+        let new = template.plan().with_state_of(Some(&old)).0;
+        if new.meter().is_none_or(|kept| old.meter().is_none_or(|old| !Arc::ptr_eq(kept, old))) {
+            old.meter().into_iter().for_each(|meter| meter.retire());
+        }
+        self.0.successor.0.get_or_init(|| Box::new(ArcSwap::new(Arc::clone(&new)))).store(new);
+        self.0.first_attempt.plain.store(false, Ordering::Release);
+    }
+
+    /// The same settings, with new state.
+    pub(super) fn fresh(&self) -> Policy {
+        self.plan().with_state_of(None)
+    }
+
+    /// The plan in force now.
+    #[inline]
+    pub(crate) fn plan(&self) -> PlanRef<'_> {
+        let mut plan = PlanRef::Borrowed(&self.0);
+        plan.refresh();
+        plan
+    }
+
+    /// Whether `seen`, which came from [`Plan::successor`], is still the answer.
+    #[inline]
+    pub(super) fn is_still(&self, seen: Option<&Arc<Plan>>) -> bool {
+        let newest = self.0.successor.0.get().map(|newest| Arc::as_ptr(&newest.load()));
+        newest == seen.map(Arc::as_ptr)
+    }
+}

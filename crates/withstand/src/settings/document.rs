@@ -1,0 +1,164 @@
+//! Reading settings, and finding the line of a key in them.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toml::de::{DeTable, Deserializer};
+
+use super::apply::Flaw;
+use super::error::SettingsError;
+use super::tables::{File, Overlay, PolicyTable};
+
+const MOST_BYTES: usize = 1 << 20;
+
+/// Named policies as data, for a [`Registry`](crate::Registry), which checks their values.
+///
+/// It implements `Deserialize`, so it can be a field of your own settings, in any format.
+///
+/// ```
+/// let settings: withstand::Settings =
+///     serde_json::from_str(r#"{ "policy": { "search": { "deadline": "2s" } } }"#)?;
+/// let search = withstand::Registry::new(&settings)?.policy("search")?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Deserialize)]
+#[serde(transparent)]
+pub struct Settings {
+    file: File,
+    #[serde(skip)]
+    origin: Origin,
+}
+
+/// Where settings came from, for error messages.
+#[derive(Clone, Default)]
+struct Origin {
+    path: Option<PathBuf>,
+    text: String,
+}
+
+impl std::fmt::Debug for Origin {
+    /// The text stays out: other parts of the file may hold secrets.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path.fmt(f)
+    }
+}
+
+impl Origin {
+    fn error(&self, message: impl std::fmt::Display, at: Option<usize>) -> SettingsError {
+        let mut error = SettingsError::new(message);
+        error.file = self.path.clone();
+        error.line = at.map(|at| self.text.bytes().take(at).filter(|b| *b == b'\n').count() + 1);
+        error
+    }
+
+    fn too_large(&self) -> SettingsError {
+        self.error("is over the limit of 1 MiB for settings", None)
+    }
+
+    fn parse(self) -> Result<Settings, SettingsError> {
+        let located =
+            |error: &toml::de::Error| self.error(error.message(), error.span().map(|it| it.start));
+        let document = Deserializer::parse(&self.text).map_err(|error| {
+            let mut error = located(&error);
+            error.key = error.line.and_then(|line| self.key_written_on(line));
+            error
+        })?;
+        let file = serde_path_to_error::deserialize(document).map_err(|failure| {
+            let mut error = located(failure.inner());
+            error.key = Some(failure.path().to_string());
+            error
+        })?;
+        Ok(Settings { file, origin: self })
+    }
+
+    /// A best guess for a line that is not valid TOML.
+    fn key_written_on(&self, line: usize) -> Option<String> {
+        let key = self.text.lines().nth(line - 1)?.split_once('=')?.0.trim();
+        (key.len() <= 64).then(|| key.to_owned())
+    }
+
+    /// How many of the keys in `path` are in the text, and where the last of those is.
+    fn find(&self, path: &[&str]) -> (usize, Option<usize>) {
+        let Ok(document) = DeTable::parse(&self.text) else { return (0, None) };
+        let (mut table, mut found) = (Some(document.get_ref()), (0, None));
+        for name in path {
+            let Some((key, value)) = table.and_then(|table| table.get_key_value(*name)) else {
+                break;
+            };
+            (table, found) = (value.get_ref().as_table(), (found.0 + 1, Some(key.span().start)));
+        }
+        found
+    }
+}
+
+impl Settings {
+    /// Reads a TOML file of at most 1 MiB.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, SettingsError> {
+        let mut origin = Origin { path: Some(path.as_ref().into()), text: String::new() };
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)
+            .and_then(|file| file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|error| origin.error(format_args!("cannot be read: {error}"), None))?;
+        if bytes.len() > MOST_BYTES {
+            return Err(origin.too_large());
+        }
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        origin.text = text.into_owned();
+        if malformed {
+            let at = origin.text.find(char::REPLACEMENT_CHARACTER);
+            return Err(origin.error("is not UTF-8; save the file as UTF-8", at));
+        }
+        origin.parse()
+    }
+
+    /// Reads TOML text of at most 1 MiB.
+    pub fn from_toml(text: &str) -> Result<Self, SettingsError> {
+        if text.len() > MOST_BYTES {
+            return Err(Origin::default().too_large());
+        }
+        Origin { path: None, text: text.to_owned() }.parse()
+    }
+
+    /// Each policy's name and table, with the defaults under it.
+    pub(super) fn policies(&self) -> Result<Vec<(&str, PolicyTable)>, SettingsError> {
+        let defaults = self.file.defaults.clone().unwrap_or_default();
+        defaults.check_alone().map_err(|flaw| self.error_at(&["defaults"], flaw))?;
+        let mut policies = Vec::new();
+        for (name, table) in self.file.policy.iter().flatten() {
+            table.check_alone().map_err(|flaw| self.error_in(name, flaw))?;
+            policies.push((name.as_str(), table.over(&defaults)));
+        }
+        if policies.is_empty() {
+            // Also what a file looks like while it is being written.
+            return Err(self
+                .origin
+                .error("has no policy; add a table like `[policy.payments]`", None));
+        }
+        Ok(policies)
+    }
+
+    /// Blames the policy's own table, unless the key came from the defaults.
+    pub(super) fn error_in(&self, policy: &str, flaw: Flaw) -> SettingsError {
+        let depth = |table: &[&str]| {
+            let path: Vec<_> = table.iter().copied().chain(flaw.key.split('.')).collect();
+            self.origin.find(&path).0.saturating_sub(table.len())
+        };
+        if depth(&["defaults"]) > depth(&["policy", policy]) {
+            let message = format!("{} (in policy {policy:?})", flaw.message);
+            return self.error_at(&["defaults"], Flaw { message, ..flaw });
+        }
+        self.error_at(&["policy", policy], flaw)
+    }
+
+    fn error_at(&self, table: &[&str], flaw: Flaw) -> SettingsError {
+        let path: Vec<_> = table.iter().copied().chain(flaw.key.split('.')).collect();
+        let mut error = self.origin.error(&flaw.message, self.origin.find(&path).1);
+        error.key = Some(path.join("."));
+        error
+    }
+
+    pub(super) fn path(&self) -> Option<&Path> {
+        self.origin.path.as_deref()
+    }
+}

@@ -1,0 +1,75 @@
+use withstand::{Keyed, Policy, State, Stop};
+
+use crate::support::*;
+
+fn template() -> Policy {
+    plain(1).breaker(consecutive(1).cool_down(secs(3600)).build().unwrap()).build().unwrap()
+}
+
+fn keys(keyed: &Keyed<u32>) -> Vec<u32> {
+    let mut keys: Vec<_> = keyed.entries().into_iter().map(|(key, _)| key).collect();
+    keys.sort();
+    keys
+}
+
+#[test]
+fn each_key_has_its_own_state_and_keeps_it() {
+    let template = template();
+    let hosts = Keyed::<String>::new(template.clone(), 10).unwrap();
+    hosts.get("a").call_blocking(transient).unwrap_err();
+    assert_eq!(ending(hosts.clone().get("a").call_blocking(transient)), (Stop::BreakerOpen, 0));
+    hosts.get("b").call_blocking(|| Answer::Ok(())).unwrap();
+    assert_eq!((hosts.len(), hosts.get("a").name()), (2, "test"));
+    assert_eq!(template.breaker().unwrap().state(), State::Closed);
+}
+
+#[test]
+fn idle_closed_entries_go_first_and_the_longest_unused_of_them() {
+    let hosts = Keyed::new(template(), 4).unwrap();
+    hosts.get(&1).call_blocking(transient).unwrap_err();
+    let _held = hosts.get(&2);
+    for key in [3, 4, 3, 5] {
+        hosts.get(&key);
+    }
+    assert_eq!(keys(&hosts), [1, 2, 3, 5]);
+    (6..1000).for_each(|key| drop(hosts.get(&key)));
+    assert_eq!(keys(&hosts), [1, 2, 998, 999]);
+}
+
+#[test]
+fn the_bound_holds_when_every_breaker_is_open() {
+    let hosts = Keyed::<u32>::new(template(), 100).unwrap();
+    (0..1000).for_each(|key| assert!(hosts.get(&key).call_blocking(transient).is_err()));
+    assert!((88..=100).contains(&hosts.len()) && keys(&hosts)[0] >= 900);
+}
+
+#[test]
+fn threads_that_ask_for_a_new_key_get_the_same_policy() {
+    let hosts = Keyed::<u32>::new(Policy::new("t"), 1000).unwrap();
+    std::thread::scope(|threads| {
+        for _ in 0..4 {
+            threads.spawn(|| {
+                (0..500).for_each(|key| hosts.get(&key).call_blocking(|| Answer::Ok(())).unwrap())
+            });
+        }
+    });
+    assert!(
+        hosts.entries().iter().all(|(_, policy)| policy.breaker().unwrap().counts().successes == 4)
+    );
+}
+
+#[test]
+fn keys_follow_their_templates_new_settings_and_keep_their_state() {
+    let template = template();
+    let hosts = Keyed::<u32>::new(template.clone(), 10).unwrap();
+    hosts.get(&1).call_blocking(transient).unwrap_err();
+    let held = hosts.get(&2);
+    for attempts in [2, 3] {
+        template.reconfigure(
+            &Policy::builder("new").attempts(attempts).backoff(ms(0)).build().unwrap(),
+        );
+        assert_eq!(hosts.get(&1).breaker().unwrap().state(), State::Open);
+        assert_eq!(ending(held.call_blocking(transient)), (Stop::Attempts, attempts));
+        assert_eq!(ending(hosts.get(&(attempts + 5)).call_blocking(transient)).1, attempts);
+    }
+}
