@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 cargo build --release --package withstand-cli
 withstand=target/release/withstand
 
-hyperfine --shell=none --warmup 100 --runs 2000 --time-unit microsecond \
+hyperfine --shell=none --warmup 100 --runs 2000 \
   "$withstand run -- true" "retry -- true" "true"
 
 time head -c 1G /dev/zero |

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
-use regex::bytes::Regex;
+use regex::bytes::{Regex, RegexBuilder};
 use withstand::{Backoff, Jitter, Policy, PolicyBuilder, Registry, parse_duration};
 
 pub const AFTER_HELP: &str = "\
@@ -63,16 +63,16 @@ pub struct Options {
     #[arg(long, value_name = "STATUSES", value_delimiter = ',', value_parser = statuses)]
     pub retry_on_exit: Vec<RangeInclusive<u8>>,
     /// Retry a failure only if a line of its output or error output matches, or by --retry-on-exit
-    #[arg(long, value_name = "REGEX", value_parser = Regex::new, allow_hyphen_values = true)]
+    #[arg(long, value_name = "REGEX", value_parser = pattern, allow_hyphen_values = true)]
     pub retry_on_output: Option<Regex>,
     /// Never retry these exit statuses
     #[arg(long, value_name = "STATUSES", value_delimiter = ',', value_parser = statuses)]
     pub stop_on_exit: Vec<RangeInclusive<u8>>,
     /// Never retry if a line of the output or error output matches
-    #[arg(long, value_name = "REGEX", value_parser = Regex::new, allow_hyphen_values = true)]
+    #[arg(long, value_name = "REGEX", value_parser = pattern, allow_hyphen_values = true)]
     pub stop_on_output: Option<Regex>,
     /// Retry a success too, until a line matches. If none ever does, exit with 1
-    #[arg(long, value_name = "REGEX", value_parser = Regex::new, allow_hyphen_values = true)]
+    #[arg(long, value_name = "REGEX", value_parser = pattern, allow_hyphen_values = true)]
     pub until_output: Option<Regex>,
 
     /// A shell command to run before each retry. If it fails, the retrying ends
@@ -116,6 +116,10 @@ fn statuses(text: &str) -> Result<RangeInclusive<u8>, &'static str> {
     range
         .filter(|range| *range.start() > 0 && !range.is_empty())
         .ok_or("expected statuses from 1 to 255, like 1,70-79")
+}
+
+fn pattern(text: &str) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(text).unicode(false).build()
 }
 
 impl Options {

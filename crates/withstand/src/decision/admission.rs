@@ -10,12 +10,13 @@ use crate::parts::breaker::{Outcome, Rejected};
 use crate::parts::clock::{Span, Stamp, system_now, tighter};
 use crate::parts::event::EventKind;
 use crate::parts::fault::Verdict;
-use crate::parts::scope::frame::{self, Head, NO_EFFECTS, SUPPRESSED};
+use crate::parts::scope::frame::{self, Frame, Head, NO_EFFECTS, SUPPRESSED};
 use crate::parts::scope::layer;
 use crate::parts::scope::marks::Marks;
 use crate::parts::state::State;
 use crate::parts::stop::Stop;
-use crate::policy::InnerRetries;
+use super::terms::Terms;
+use crate::policy::{InnerRetries, Plan};
 
 pub(super) const LOOK_SOON: Duration = Duration::from_millis(250);
 const LOOK_LATER: Duration = Duration::from_secs(1);
@@ -55,7 +56,25 @@ impl From<Rejected> for Barrier {
     }
 }
 
+/// Whether only the breaker can stand in the way of a first attempt.
+#[inline(always)]
+fn is_plain(plan: &Plan, terms: &Terms) -> bool {
+    plan.first_attempt.plain.load(Ordering::Acquire) && terms.are_plain() && !frame::head().is_restricted()
+}
+
 impl Decision<'_> {
+    /// The scope for a first attempt, if there is nothing to decide unless that fails. A driver can
+    /// then put off making the decision, and [adopt](Self::adopt) the attempt if it has to.
+    #[inline(always)]
+    pub(crate) fn unneeded(plan: &Plan, terms: &Terms) -> Option<Frame> {
+        (plan.first_attempt.bare && is_plain(plan, terms)).then(|| Frame::copy_of(Head::of(1), None))
+    }
+
+    #[inline]
+    pub(crate) fn adopt(&mut self, first_attempt: Frame) {
+        (self.frame, self.phase) = (first_attempt, Phase::Running);
+    }
+
     /// Starts the next attempt, or says what to do instead. Report how the attempt ends with
     /// [`succeeded`](Self::succeeded), [`failed`](Self::failed) or
     /// [`interrupted`](Self::interrupted).
@@ -71,10 +90,7 @@ impl Decision<'_> {
     pub(crate) fn start_plainly(&mut self) -> bool {
         let plan = &*self.plan;
         let first = &plan.first_attempt;
-        let plain = first.plain.load(Ordering::Acquire)
-            && self.phase == Phase::New
-            && self.terms.are_plain();
-        if !plain || frame::head().is_restricted() {
+        if self.phase != Phase::New || !is_plain(plan, &self.terms) {
             return false;
         }
         if let Some(circuit) = plan.circuit() {
@@ -95,9 +111,7 @@ impl Decision<'_> {
         if self.phase == Phase::Finished {
             self.restart();
         }
-        if self.phase == Phase::New && self.plan.refresh() && self.start_plainly() {
-            return Ok(());
-        }
+        if self.phase == Phase::New && self.plan.refresh() && self.start_plainly() { return Ok(()); }
         let now = self.admit()?;
         self.open_attempt(now);
         // Asked again now that the mark is made: an attempt that cancels this work as it ends has

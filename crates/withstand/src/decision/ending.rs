@@ -19,17 +19,22 @@ impl Decision<'_> {
     #[inline(always)]
     pub fn succeeded(&mut self) {
         self.phase = Phase::Finished;
-        if self.ticket.is_some() {
-            self.tell_breaker(Outcome::new(Health::Success, self.attempt_is_slow()));
+        let plan = &*self.plan;
+        if let Some(ticket) = self.ticket
+            && let Some(circuit) = plan.circuit()
+        {
+            circuit.record(ticket, Outcome::new(Health::Success, self.attempt_is_slow()));
         }
-        self.credit_budget();
-        if self.history.is_some() || self.plan.extras.is_some() {
+        if self.history.is_some() || plan.extras.is_some() {
             self.report_success();
+        } else if let Some(budget) = &plan.budget {
+            budget.earn();
         }
     }
 
     #[inline(never)]
     fn report_success(&mut self) {
+        self.credit_budget();
         self.release_places();
         if let Some(hedging) = self.plan.hedging() {
             hedging.measure(|| self.attempt_age(self.plan.now()));
@@ -41,7 +46,6 @@ impl Decision<'_> {
             .report(EventKind::Succeeded { attempts: self.attempts(), elapsed: self.elapsed() });
     }
 
-    #[inline(always)]
     pub(super) fn tell_breaker(&mut self, outcome: Outcome) {
         if let Some((circuit, ticket)) = self.plan.circuit().zip(self.ticket.take()) {
             circuit.record(ticket, outcome);
@@ -49,7 +53,6 @@ impl Decision<'_> {
     }
 
     /// The service answered.
-    #[inline(always)]
     pub(super) fn credit_budget(&mut self) {
         if self.frame.head.attempt() > 1 {
             self.refund_token();

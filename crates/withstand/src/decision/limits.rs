@@ -46,9 +46,7 @@ impl Decision<'_> {
                 return Err(FULL.into());
             }
             Some(queued) => Some(queued),
-            None => bulkhead.enter_or_queue().map_err(|_| FULL)?.map(|turn| {
-                (turn, bulkhead.settings().max_wait.map(|wait| after(self.now(), wait.get())))
-            }),
+            None => bulkhead.enter_or_queue().map_err(|_| FULL)?.map(|(turn, max_wait)| (turn, max_wait.map(|wait| after(self.now(), wait)))),
         };
         let Some((_, gives_up)) = queued else {
             self.holds += PLACE;

@@ -9,7 +9,7 @@ use super::park::park;
 use crate::decision::Wait;
 use crate::parts::bulkhead::{Bulkhead, BulkheadFull, BulkheadPlace, Turn};
 use crate::parts::chaos::{Chaos, Mischief};
-use crate::parts::clock::{Span, system_now};
+use crate::parts::clock::system_now;
 use crate::parts::rate_limit::{RateLimit, RateLimited};
 
 impl Bulkhead {
@@ -17,17 +17,19 @@ impl Bulkhead {
     /// queue.
     #[cfg(any(feature = "tokio", feature = "futures-timer"))]
     pub async fn acquire(&self) -> Result<BulkheadPlace<'_>, BulkheadFull> {
-        let Some(turn) = self.enter_or_queue()? else { return Ok(BulkheadPlace::of(self)) };
+        let Some((turn, max_wait)) = self.enter_or_queue()? else { return Ok(BulkheadPlace::of(self)) };
         let queued = Queued { bulkhead: self, turn: Some(turn) };
-        pause(None, queued.wait(), |waker| self.has_place(turn, waker)).await;
+        let wait = max_wait.map(|longest| Wait::new(system_now(), longest));
+        pause(None, wait, |waker| self.has_place(turn, waker)).await;
         queued.finish()
     }
 
     /// Takes a place, parking this thread in the queue if there is room in it.
     pub fn acquire_blocking(&self) -> Result<BulkheadPlace<'_>, BulkheadFull> {
-        let Some(turn) = self.enter_or_queue()? else { return Ok(BulkheadPlace::of(self)) };
+        let Some((turn, max_wait)) = self.enter_or_queue()? else { return Ok(BulkheadPlace::of(self)) };
         let queued = Queued { bulkhead: self, turn: Some(turn) };
-        park(None, queued.wait(), |waker| self.has_place(turn, waker));
+        let wait = Wait::new(system_now(), max_wait.unwrap_or(Duration::MAX));
+ park(None, wait, |waker| self.has_place(turn, waker));
         queued.finish()
     }
 }
@@ -39,10 +41,6 @@ struct Queued<'a> {
 }
 
 impl<'a> Queued<'a> {
-    fn wait(&self) -> Wait {
-        Wait::new(system_now(), self.bulkhead.settings().max_wait.map_or(Duration::MAX, Span::get))
-    }
-
     fn finish(mut self) -> Result<BulkheadPlace<'a>, BulkheadFull> {
         self.turn
             .take_if(|turn| self.bulkhead.has_place(*turn, Waker::noop()))
@@ -62,7 +60,7 @@ impl RateLimit {
     #[cfg(any(feature = "tokio", feature = "futures-timer"))]
     pub async fn acquire(&self) -> Result<(), RateLimited> {
         if let Some(wait) = self.next_turn()? {
-            pause(self.clock().replaced(), wait, |_| false).await;
+            pause(self.clock().replaced(), Some(wait), |_| false).await;
         }
         Ok(())
     }
@@ -91,7 +89,7 @@ impl Chaos {
             Some(Mischief::Fail) => return Err(error()),
             Some(Mischief::Hang) => std::future::pending().await,
             Some(Mischief::Delay(delay)) => {
-                pause(None, Wait::new(system_now(), delay), |_| false).await
+                pause(None, Some(Wait::new(system_now(), delay)), |_| false).await
             }
             None => {}
         }

@@ -3,12 +3,13 @@
 use super::call::Call;
 use super::hook::BlockingHook;
 use super::park::park;
-use super::run::{Run, Setback, by_field};
+use super::run::{Failure, Run, Setback, by_field, judge};
 use super::tokens::Tokens;
 use crate::decision::{Decision, Next, Wait};
 use crate::parts::classify::{Classifier, Classify};
 use crate::parts::error::Error;
 use crate::parts::fault::Fault;
+use crate::parts::scope::frame::Frame;
 use crate::policy::Policy;
 
 impl Policy {
@@ -29,12 +30,30 @@ impl Policy {
 impl<C, H> Call<'_, C, H> {
     /// [`Policy::call_blocking`], with these options.
     #[inline]
-    pub fn call_blocking<T, E>(self, operation: impl FnMut() -> Result<T, E>) -> Result<T, Error<E>>
+    pub fn call_blocking<T, E>(mut self, mut operation: impl FnMut() -> Result<T, E>) -> Result<T, Error<E>>
     where
         C: Classifier<T, E>,
         H: BlockingHook<E>,
     {
-        Run::new(self).drive(operation)
+        let Some(mut first) = Decision::unneeded(&self.policy.0, &self.terms) else {
+            return Run::new(self).drive(operation);
+        };
+        self.count.iter_mut().for_each(|count| **count = 1);
+        match judge(&mut self.classifier, first.run(0, None, &mut operation)) {
+            Ok(value) => Ok(value),
+            Err(failure) => by_field(self.go_on(first, failure, operation)),
+        }
+    }
+
+    #[cold]
+    fn go_on<T, E>(self, first: Frame, (result, fault): Failure<T, E>, operation: impl FnMut() -> Result<T, E>) -> Result<T, Error<E>>
+    where
+        C: Classifier<T, E>,
+        H: BlockingHook<E>,
+    {
+        let mut run = Run::new(self);
+        run.decision.adopt(first);
+        run.recover(result, fault).unwrap_or_else(|| run.drive_started(operation))
     }
 }
 

@@ -55,16 +55,12 @@ impl<'a, E, C, H> Run<'a, E, C, H> {
         }
     }
 
-    /// The value of an attempt that succeeded, or else its failure.
     #[inline(always)]
     pub(super) fn judge<T>(&mut self, result: Result<T, E>) -> Result<T, Failure<T, E>>
     where
         C: Classifier<T, E>,
     {
-        match (self.classifier.classify(&result), result) {
-            (None, Ok(value)) => Ok(value),
-            (fault, result) => Err((result, fault.unwrap_or_else(Fault::declined))),
-        }
+judge(&mut self.classifier, result)
     }
 
     #[inline(always)]
@@ -126,6 +122,15 @@ impl<'a, E, C, H> Run<'a, E, C, H> {
                 Err(held.ok_or_else(|| Error::new(stopped, last, self.last_is_fresh, as_error)))
             }
         }
+    }
+}
+
+/// The value of an attempt that succeeded, or else its failure.
+#[inline(always)]
+pub(super) fn judge<T, E>(classifier: &mut impl Classifier<T, E>, result: Result<T, E>) -> Result<T, Failure<T, E>> {
+    match (classifier.classify(&result), result) {
+        (None, Ok(value)) => Ok(value),
+        (fault, result) => Err((result, fault.unwrap_or_else(Fault::declined))),
     }
 }
 

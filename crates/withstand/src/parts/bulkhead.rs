@@ -35,6 +35,8 @@ pub struct Bulkhead(Arc<Shared>);
 struct Shared {
     occupancy: AtomicU64,
     limit: AtomicU32,
+    /// Turns are served in order, so a waiter can tell from the latest that it has a place.
+    served: AtomicU64,
     line: Mutex<Line>,
 }
 
@@ -49,6 +51,9 @@ struct Line {
 /// A position in the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Turn(u64);
+
+/// A turn, and the longest that it may wait.
+pub(crate) type Queued = (Turn, Option<Duration>);
 
 /// The settings of a [`Bulkhead`].
 #[derive(Clone, Copy, Debug)]
@@ -92,6 +97,7 @@ impl Bulkhead {
     fn with(settings: BulkheadBuilder) -> Self {
         Self(Arc::new(Shared {
             occupancy: AtomicU64::new(0),
+            served: AtomicU64::new(0),
             limit: AtomicU32::new(settings.limit),
             line: Mutex::new(Line { settings, waiters: BTreeMap::new(), turns_given: 0 }),
         }))
@@ -126,7 +132,7 @@ impl Bulkhead {
     }
 
     /// Takes a place, or else a turn in the queue.
-    pub(crate) fn enter_or_queue(&self) -> Result<Option<Turn>, BulkheadFull> {
+    pub(crate) fn enter_or_queue(&self) -> Result<Option<Queued>, BulkheadFull> {
         if self.try_enter() {
             return Ok(None);
         }
@@ -143,11 +149,14 @@ impl Bulkhead {
         line.turns_given += 1;
         let turn = Turn(line.turns_given);
         line.waiters.insert(turn, None);
-        Ok(Some(turn))
+        Ok(Some((turn, line.settings.max_wait.map(Span::get))))
     }
 
     /// Whether `turn` has been given a place. If it has not, `waker` is woken when it is.
     pub(crate) fn has_place(&self, turn: Turn, waker: &Waker) -> bool {
+        if self.0.served.load(Ordering::Acquire) >= turn.0 {
+ return true;
+ }
         let old = self.0.line.lock().waiters.get_mut(&turn).map(|slot| slot.replace(waker.clone()));
         old.is_none()
     }
@@ -179,10 +188,15 @@ impl Bulkhead {
             if self.running() >= line.settings.limit {
                 return;
             }
-            let Some((_, waker)) = line.waiters.pop_first() else { return };
+            let Some((turn, waker)) = line.waiters.pop_first() else { return };
             self.0.occupancy.fetch_sub(WAITER - 1, Ordering::AcqRel);
+            self.0.served.store(turn.0, Ordering::Release);
+            let more = self.running() < line.settings.limit;
             drop(line);
             waker.into_iter().for_each(Waker::wake);
+            if !more {
+                return;
+            }
         }
     }
 }

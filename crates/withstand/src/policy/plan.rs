@@ -48,6 +48,8 @@ pub(crate) struct Extras {
 pub(crate) struct FirstAttempt {
     /// Nothing but the breaker need be asked, the clock is the system's, and the plan is current.
     pub(crate) plain: AtomicBool,
+    /// The policy only retries: a first attempt that succeeds concerns nothing else.
+    pub(crate) bare: bool,
     /// Some setting needs to know when an attempt began.
     pub(crate) timed: bool,
     pub(crate) limit: Option<Span>,
@@ -106,11 +108,9 @@ impl Plan {
             && self.bulkhead().is_none()
             && self.chaos().is_none()
             && settings.inner_retries() != InnerRetries::FailFast;
-        self.first_attempt = FirstAttempt {
-            plain: plain.into(),
-            timed: limit.or(settings.retry_for).is_some() || measures,
-            limit,
-        };
+        let timed = limit.or(settings.retry_for).is_some() || measures;
+        let bare = !timed && self.breaker.is_none() && self.budget.is_none() && self.extras.is_none();
+        self.first_attempt = FirstAttempt { plain: plain.into(), bare, timed, limit };
         if let Some(circuit) = self.circuit() {
             let seed = self.seed().map(|seed| !seed.load(Ordering::Relaxed));
             circuit.join_policy(&self.name, self.clock(), seed, self.listeners());

@@ -28,10 +28,8 @@ impl Clone for Successor {
 #[derive(Clone, Debug)]
 pub(crate) enum PlanRef<'a> {
     Borrowed(&'a Plan),
-    /// The successor of a borrowed plan.
-    Newer(&'a Plan, Arc<Plan>),
-    #[cfg(feature = "tower")]
-    Owned(Arc<Plan>),
+    /// With the plan that it succeeds, if that is borrowed.
+    Owned(Arc<Plan>, Option<&'a Plan>),
 }
 
 impl Deref for PlanRef<'_> {
@@ -41,9 +39,7 @@ impl Deref for PlanRef<'_> {
     fn deref(&self) -> &Plan {
         match self {
             Self::Borrowed(plan) => plan,
-            Self::Newer(_, plan) => plan,
-            #[cfg(feature = "tower")]
-            Self::Owned(plan) => plan,
+            Self::Owned(plan, _) => plan,
         }
     }
 }
@@ -52,14 +48,11 @@ impl PlanRef<'_> {
     /// Moves on to the newest settings. Returns whether they have ever been replaced.
     #[inline]
     pub(crate) fn refresh(&mut self) -> bool {
-        let newest = match *self {
-            Self::Borrowed(first) | Self::Newer(first, _) => {
-                first.successor().map(|plan| Self::Newer(first, plan))
-            }
-            #[cfg(feature = "tower")]
-            Self::Owned(ref first) => first.successor().map(Self::Owned),
+        let first = match *self {
+            Self::Borrowed(first) => Some(first),
+            Self::Owned(_, first) => first,
         };
-        newest.map(|newest| *self = newest).is_some()
+        first.unwrap_or(self).successor().map(|newest| *self = Self::Owned(newest, first)).is_some()
     }
 }
 

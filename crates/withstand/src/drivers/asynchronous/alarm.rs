@@ -54,13 +54,13 @@ impl Alarm {
     }
 }
 
-/// Waits until the wait is over, or until `ends_early` says so. That is asked each time its waker
+/// Waits until the wait, if any, is over, or until `ends_early` says so. That is asked each time its waker
 /// is woken.
 pub(crate) async fn pause(
     clock: Option<&Arc<dyn Clock>>,
-    wait: Wait,
+    wait: Option<Wait>,
     mut ends_early: impl FnMut(&Waker) -> bool,
 ) {
-    let mut alarm = Alarm::after(clock, wait);
-    poll_fn(|cx| if ends_early(cx.waker()) { Poll::Ready(()) } else { alarm.poll(cx) }).await;
+    let mut alarm = wait.map(|wait| Alarm::after(clock, wait));
+    poll_fn(|cx| if ends_early(cx.waker()) { Poll::Ready(()) } else { alarm.as_mut().map_or(Poll::Pending, |alarm| alarm.poll(cx)) }).await;
 }

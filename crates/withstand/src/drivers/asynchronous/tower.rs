@@ -134,7 +134,7 @@ where
         let PolicyLayer { policy, terms, classifier, repeat } = &self.layer;
         let mut terms = terms.clone();
         terms.flags |= if repeat.is_idempotent(&request) { 0 } else { NOT_IDEMPOTENT };
-        let decision = Decision::new(PlanRef::Owned(Arc::clone(&policy.0)), terms);
+        let decision = Decision::new(PlanRef::Owned(Arc::clone(&policy.0), None), terms);
         let run = Run::of(decision, classifier.clone(), NoHook, None);
         ResponseFuture { step: Step::new(), run, service: self.inner.clone(), request }
     }

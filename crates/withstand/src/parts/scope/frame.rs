@@ -137,7 +137,8 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    pub(super) fn copy_of(head: Head, limit: Option<Limit>) -> Self {
+    #[inline(always)]
+    pub(crate) fn copy_of(head: Head, limit: Option<Limit>) -> Self {
         let (started, span) = limit.map(|limit| (limit.since, limit.span)).unzip();
         Self { head, started: started.into(), span, ..Self::default() }
     }
