@@ -26,7 +26,10 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let inventory = registry.policy("inventory")?;
     let calls = async || {
         for _ in 0..100 {
-            let look_up = || async { io::Result::Ok(sleep(Duration::from_millis(2)).await) };
+            let look_up = || async {
+                sleep(Duration::from_millis(2)).await;
+                io::Result::Ok(())
+            };
             let _counted = inventory.call(look_up).await;
         }
     };

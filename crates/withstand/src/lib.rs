@@ -94,8 +94,13 @@
 //! | Refresh a token before a retry | [`Call::before_retry_async`] |
 //! | Return your own error type | [`Error::into_inner`] |
 //! | Read the attempt number or the time left | [`scope`] |
+//! | Answer with something else when the service is down | [`Call::fallback`] |
+//! | Cut the slow tail | [`Hedge`] |
+//! | Limit how often or how many at once | [`RateLimit`], [`Bulkhead`] |
+//! | Keep hosts or tenants apart | [`Keyed`] |
+//! | Keep a watch or a download going | [`Call::resume_from`] |
 //! | Use a part alone | [`Breaker`], [`Budget`], [`Backoff`], [`Decision`] |
-//! | Test without sleeping | `tokio::time::pause`, or [`ManualClock`] |
+//! | Test without sleeping | `tokio::time::pause`, or [`ManualClock`]; also [`Chaos`] and [`Recorder`] |
 //!
 //! # Features
 //!
@@ -104,11 +109,16 @@
 //! | `tokio` | yes | Async calls, timed by tokio |
 //! | `tracing` | yes | Logs |
 //! | `futures-timer` | no | Async calls on any other executor |
+//! | `tower` | no | `Policy::layer` |
+//! | `settings` | no | `Registry`: policies from a TOML file or any serde source |
+//! | `schema` | no | The JSON Schema of those settings |
+//! | `metrics` | no | Counters, gauges and histograms through the `metrics` crate |
+//! | `serde` | no | A [`Snapshot`] that can be serialised |
 //!
 //! With no features, calls are blocking only.
 
 /// Compiles and runs the Rust in the README and the manual.
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "settings", feature = "tokio"))]
 mod manual {
     #[doc = include_str!("../../../README.md")]
     struct Readme;
@@ -116,6 +126,10 @@ mod manual {
     struct Policies;
     #[doc = include_str!("../../../docs/breaker.md")]
     struct Breaker;
+    #[doc = include_str!("../../../docs/stages.md")]
+    struct Stages;
+    #[doc = include_str!("../../../docs/settings.md")]
+    struct Settings;
 }
 
 mod decision;

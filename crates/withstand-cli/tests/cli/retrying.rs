@@ -73,7 +73,10 @@ fn patterns_choose_what_is_retried() {
         Some(4)
     );
     assert_eq!(folder.run(&["--stream", "--stop-on-output", "not"], script).status, Some(3));
-    assert_eq!(folder.run(&["--retry-on-output", r"(?i)\bgröße \d"], "echo Größe $n; exit $n").status, Some(4));
+    assert_eq!(
+        folder.run(&["--retry-on-output", r"(?i)\bgröße \d"], "echo Größe $n; exit $n").status,
+        Some(4)
+    );
     assert_eq!(folder.run(&["--retry-on-output", "busy"], "echo busy $n").stdout, "busy 1\n");
 }
 

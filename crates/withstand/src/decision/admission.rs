@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::history::Token;
 use super::limits::HAS_TURN;
+use super::terms::Terms;
 use super::{Decision, Next, Phase, Wait};
 use crate::parts::breaker::{Outcome, Rejected};
 use crate::parts::clock::{Span, Stamp, system_now, tighter};
@@ -15,7 +16,6 @@ use crate::parts::scope::layer;
 use crate::parts::scope::marks::Marks;
 use crate::parts::state::State;
 use crate::parts::stop::Stop;
-use super::terms::Terms;
 use crate::policy::{InnerRetries, Plan};
 
 pub(super) const LOOK_SOON: Duration = Duration::from_millis(250);
@@ -59,7 +59,9 @@ impl From<Rejected> for Barrier {
 /// Whether only the breaker can stand in the way of a first attempt.
 #[inline(always)]
 fn is_plain(plan: &Plan, terms: &Terms) -> bool {
-    plan.first_attempt.plain.load(Ordering::Acquire) && terms.are_plain() && !frame::head().is_restricted()
+    plan.first_attempt.plain.load(Ordering::Acquire)
+        && terms.are_plain()
+        && !frame::head().is_restricted()
 }
 
 impl Decision<'_> {
@@ -67,7 +69,8 @@ impl Decision<'_> {
     /// then put off making the decision, and [adopt](Self::adopt) the attempt if it has to.
     #[inline(always)]
     pub(crate) fn unneeded(plan: &Plan, terms: &Terms) -> Option<Frame> {
-        (plan.first_attempt.bare && is_plain(plan, terms)).then(|| Frame::copy_of(Head::of(1), None))
+        (plan.first_attempt.bare && is_plain(plan, terms))
+            .then(|| Frame::copy_of(Head::of(1), None))
     }
 
     #[inline]
@@ -111,7 +114,9 @@ impl Decision<'_> {
         if self.phase == Phase::Finished {
             self.restart();
         }
-        if self.phase == Phase::New && self.plan.refresh() && self.start_plainly() { return Ok(()); }
+        if self.phase == Phase::New && self.plan.refresh() && self.start_plainly() {
+            return Ok(());
+        }
         let now = self.admit()?;
         self.open_attempt(now);
         // Asked again now that the mark is made: an attempt that cancels this work as it ends has

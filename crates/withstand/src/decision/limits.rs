@@ -46,7 +46,10 @@ impl Decision<'_> {
                 return Err(FULL.into());
             }
             Some(queued) => Some(queued),
-            None => bulkhead.enter_or_queue().map_err(|_| FULL)?.map(|(turn, max_wait)| (turn, max_wait.map(|wait| after(self.now(), wait)))),
+            None => bulkhead
+                .enter_or_queue()
+                .map_err(|_| FULL)?
+                .map(|(turn, max_wait)| (turn, max_wait.map(|wait| after(self.now(), wait)))),
         };
         let Some((_, gives_up)) = queued else {
             self.holds += PLACE;

@@ -17,7 +17,9 @@ impl Bulkhead {
     /// queue.
     #[cfg(any(feature = "tokio", feature = "futures-timer"))]
     pub async fn acquire(&self) -> Result<BulkheadPlace<'_>, BulkheadFull> {
-        let Some((turn, max_wait)) = self.enter_or_queue()? else { return Ok(BulkheadPlace::of(self)) };
+        let Some((turn, max_wait)) = self.enter_or_queue()? else {
+            return Ok(BulkheadPlace::of(self));
+        };
         let queued = Queued { bulkhead: self, turn: Some(turn) };
         let wait = max_wait.map(|longest| Wait::new(system_now(), longest));
         pause(None, wait, |waker| self.has_place(turn, waker)).await;
@@ -26,10 +28,12 @@ impl Bulkhead {
 
     /// Takes a place, parking this thread in the queue if there is room in it.
     pub fn acquire_blocking(&self) -> Result<BulkheadPlace<'_>, BulkheadFull> {
-        let Some((turn, max_wait)) = self.enter_or_queue()? else { return Ok(BulkheadPlace::of(self)) };
+        let Some((turn, max_wait)) = self.enter_or_queue()? else {
+            return Ok(BulkheadPlace::of(self));
+        };
         let queued = Queued { bulkhead: self, turn: Some(turn) };
         let wait = Wait::new(system_now(), max_wait.unwrap_or(Duration::MAX));
- park(None, wait, |waker| self.has_place(turn, waker));
+        park(None, wait, |waker| self.has_place(turn, waker));
         queued.finish()
     }
 }

@@ -30,7 +30,10 @@ impl Policy {
 impl<C, H> Call<'_, C, H> {
     /// [`Policy::call_blocking`], with these options.
     #[inline]
-    pub fn call_blocking<T, E>(mut self, mut operation: impl FnMut() -> Result<T, E>) -> Result<T, Error<E>>
+    pub fn call_blocking<T, E>(
+        mut self,
+        mut operation: impl FnMut() -> Result<T, E>,
+    ) -> Result<T, Error<E>>
     where
         C: Classifier<T, E>,
         H: BlockingHook<E>,
@@ -46,7 +49,12 @@ impl<C, H> Call<'_, C, H> {
     }
 
     #[cold]
-    fn go_on<T, E>(self, first: Frame, (result, fault): Failure<T, E>, operation: impl FnMut() -> Result<T, E>) -> Result<T, Error<E>>
+    fn go_on<T, E>(
+        self,
+        first: Frame,
+        (result, fault): Failure<T, E>,
+        operation: impl FnMut() -> Result<T, E>,
+    ) -> Result<T, Error<E>>
     where
         C: Classifier<T, E>,
         H: BlockingHook<E>,

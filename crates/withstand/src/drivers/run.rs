@@ -60,7 +60,7 @@ impl<'a, E, C, H> Run<'a, E, C, H> {
     where
         C: Classifier<T, E>,
     {
-judge(&mut self.classifier, result)
+        judge(&mut self.classifier, result)
     }
 
     #[inline(always)]
@@ -127,7 +127,10 @@ judge(&mut self.classifier, result)
 
 /// The value of an attempt that succeeded, or else its failure.
 #[inline(always)]
-pub(super) fn judge<T, E>(classifier: &mut impl Classifier<T, E>, result: Result<T, E>) -> Result<T, Failure<T, E>> {
+pub(super) fn judge<T, E>(
+    classifier: &mut impl Classifier<T, E>,
+    result: Result<T, E>,
+) -> Result<T, Failure<T, E>> {
     match (classifier.classify(&result), result) {
         (None, Ok(value)) => Ok(value),
         (fault, result) => Err((result, fault.unwrap_or_else(Fault::declined))),

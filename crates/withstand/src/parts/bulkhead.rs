@@ -155,8 +155,8 @@ impl Bulkhead {
     /// Whether `turn` has been given a place. If it has not, `waker` is woken when it is.
     pub(crate) fn has_place(&self, turn: Turn, waker: &Waker) -> bool {
         if self.0.served.load(Ordering::Acquire) >= turn.0 {
- return true;
- }
+            return true;
+        }
         let old = self.0.line.lock().waiters.get_mut(&turn).map(|slot| slot.replace(waker.clone()));
         old.is_none()
     }

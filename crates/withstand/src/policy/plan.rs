@@ -109,7 +109,8 @@ impl Plan {
             && self.chaos().is_none()
             && settings.inner_retries() != InnerRetries::FailFast;
         let timed = limit.or(settings.retry_for).is_some() || measures;
-        let bare = !timed && self.breaker.is_none() && self.budget.is_none() && self.extras.is_none();
+        let bare =
+            !timed && self.breaker.is_none() && self.budget.is_none() && self.extras.is_none();
         self.first_attempt = FirstAttempt { plain: plain.into(), bare, timed, limit };
         if let Some(circuit) = self.circuit() {
             let seed = self.seed().map(|seed| !seed.load(Ordering::Relaxed));

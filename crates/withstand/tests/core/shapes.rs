@@ -85,7 +85,8 @@ fn the_parts_errors_convert_to_io_errors() {
     let acquire = |breaker: withstand::BreakerBuilder| {
         let breaker = breaker.build()?;
         breaker.open();
-        std::io::Result::Ok(breaker.acquire()?.success())
+        breaker.acquire()?.success();
+        std::io::Result::Ok(())
     };
     assert_eq!(acquire(consecutive(0)).unwrap_err().kind(), std::io::ErrorKind::InvalidInput);
     assert_eq!(acquire(consecutive(1)).unwrap_err().kind(), std::io::ErrorKind::ResourceBusy);

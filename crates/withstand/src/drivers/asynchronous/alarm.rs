@@ -62,5 +62,12 @@ pub(crate) async fn pause(
     mut ends_early: impl FnMut(&Waker) -> bool,
 ) {
     let mut alarm = wait.map(|wait| Alarm::after(clock, wait));
-    poll_fn(|cx| if ends_early(cx.waker()) { Poll::Ready(()) } else { alarm.as_mut().map_or(Poll::Pending, |alarm| alarm.poll(cx)) }).await;
+    poll_fn(|cx| {
+        if ends_early(cx.waker()) {
+            Poll::Ready(())
+        } else {
+            alarm.as_mut().map_or(Poll::Pending, |alarm| alarm.poll(cx))
+        }
+    })
+    .await;
 }
