@@ -143,7 +143,7 @@ pub use decision::{Decision, Next, Wait};
 #[cfg(any(feature = "tokio", feature = "futures-timer"))]
 pub use drivers::asynchronous::Attempts;
 #[cfg(feature = "tower")]
-pub use drivers::asynchronous::tower;
+pub use drivers::asynchronous::layer;
 pub use drivers::call::Call;
 pub use drivers::fallback::Fallback;
 pub use drivers::hook::{self, Retry};

@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use tempfile::SpooledTempFile;
 
-use super::output::{CHUNK, spool};
+use super::output::{CHUNK, no_room, spool};
 use super::supervisor::Event;
 
 pub enum Input {
@@ -86,7 +86,7 @@ impl Tape {
                 let Some(read) = self.read_new(command, &mut buffer)? else { return Ok(()) };
                 length = read;
                 if record {
-                    self.recorded.write_all(&buffer[..length])?;
+                    self.recorded.write_all(&buffer[..length]).map_err(no_room)?;
                 }
             }
             if command.write_all(&buffer[..length]).is_err() {

@@ -1,6 +1,7 @@
 //! `withstand run`: the library's decision, driving a process.
 
 mod input;
+mod launch;
 mod notice;
 mod options;
 mod output;
@@ -18,7 +19,7 @@ use notice::Notices;
 pub use options::{AFTER_HELP, Options};
 use output::Output;
 use supervisor::{Ending, Supervisor};
-use withstand::{CancelToken, Decision, Next, Stop, Wait};
+use withstand::{CancelToken, Decision, Fault, Next, Stop, Verdict, Wait};
 
 // The statuses of `timeout` and of the shell.
 const TIMED_OUT: u8 = 124;
@@ -42,10 +43,10 @@ fn run(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
     };
     let stop = run.until_done()?;
     let Some((ending, output)) = run.last else {
-        return Err(format!("the command was not run: {stop:?}").into());
+        run.supervisor.signal().into_iter().for_each(|signal| signals::die_of(signal));
+        return Err("the policy did not let the command start".into());
     };
-    signals::exit_on_signal();
-    let delivered = output.deliver()?;
+    let delivered = run.supervisor.unattended(|| output.deliver())?;
     let status = match (ending, run.supervisor.signal()) {
         // The command is over, and the signal ended the retrying that would have followed.
         (_, Some(signal)) if !run.supervisor.signal_reached_command() && stop.is_some() => {
@@ -74,6 +75,8 @@ impl Run<'_> {
     /// Returns why the retrying stopped, or `None` after a success.
     fn until_done(&mut self) -> io::Result<Option<Stop>> {
         loop {
+            // The decision hears of a signal through its token.
+            self.supervisor.goes_on();
             let (next, retrying) = match self.decision.start() {
                 Ok(()) => match self.attempt()? {
                     Some(next) => (next, true),
@@ -101,20 +104,29 @@ impl Run<'_> {
     /// Runs the command once. Returns what follows, unless it succeeded.
     fn attempt(&mut self) -> io::Result<Option<Next>> {
         let is_last = self.decision.is_last_attempt();
-        let live = is_last || self.options.stream || io::stdout().is_terminal();
+        let live = self.options.stream || io::stdout().is_terminal();
         let output = Output::new(self.options, live);
         let mut command = self.command(&self.options.command[0]);
         command.args(&self.options.command[1..]).stdin(self.input.rewind()?);
         output.connect(&mut command);
-        let ending =
-            self.supervisor.run(command, self.decision.cut_off_at(), |child, events| {
+        let judge = |ending| verdict::judge(self.options, ending, output.matches());
+        let ending = self.supervisor.run(
+            command,
+            self.decision.cut_off_at(),
+            |child, events| {
                 self.input.feed(child, !is_last, events);
                 output.read(child, events)
-            })?;
-        let fault = verdict::judge(self.options, ending, output.matches());
+            },
+            || judge(Ending::Exited(0)).is_none(),
+        )?;
+        let unread = live && output::reader_has_gone();
+        let fault = judge(ending).map(|fault| if unread { Fault::permanent() } else { fault });
+        self.supervisor.goes_on();
         self.last = Some((ending, output));
         Ok(match fault {
-            _ if ending == Ending::TimedOut => Some(self.decision.interrupted()),
+            Some(fault) if ending == Ending::TimedOut && fault.verdict() == Verdict::Transient => {
+                Some(self.decision.interrupted())
+            }
             Some(fault) => Some(self.decision.failed(fault)),
             None => {
                 self.decision.succeeded();
@@ -126,9 +138,19 @@ impl Run<'_> {
     /// Reports the failed attempt, and cleans up after it. Returns whether to go on.
     fn prepare_retry(&mut self, wait: Wait) -> io::Result<bool> {
         let Some((ending, output)) = &self.last else { return Ok(true) };
-        output.divert()?;
-        self.notices.retrying(self.decision.attempts(), *ending, wait.delay, output.is_held());
-        let Some(script) = &self.options.on_retry else { return Ok(true) };
+        if let Some(pipe) = launch::readable_once(&self.options.command) {
+            crate::say(format_args!(
+                "not retrying: {pipe} can be read only once; use a file or standard input"
+            ));
+            return Ok(false);
+        }
+        self.supervisor.unattended(|| {
+            output.divert()?;
+            self.notices.retrying(self.decision.attempts(), *ending, wait.delay, output.is_held());
+            io::Result::Ok(())
+        })?;
+        let script = self.options.on_retry.as_ref().filter(|_| self.supervisor.goes_on());
+        let Some(script) = script else { return Ok(true) };
         let mut command = self.command("sh".as_ref());
         command.arg("-c").arg(script).stdin(Stdio::null()).stdout(io::stderr());
         command.env("WITHSTAND_STATUS", ending.exit_status().to_string());

@@ -27,11 +27,15 @@ impl Notices {
 
     pub fn gave_up(&self, stopped: &Stopped, ending: Ending) {
         let why = match stopped.reason() {
+            Stop::Cancelled if matches!(ending, Ending::CutShort(_)) => "that is not retried",
             Stop::Cancelled => return,
             // The command has spoken for itself.
             Stop::Permanent | Stop::Declined | Stop::Attempts
                 if stopped.attempts() == 1
-                    && !matches!(ending, Ending::TimedOut | Ending::Exited(0)) =>
+                    && !matches!(
+                        ending,
+                        Ending::TimedOut | Ending::CutShort(_) | Ending::Exited(0)
+                    ) =>
             {
                 return;
             }

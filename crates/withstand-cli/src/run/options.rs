@@ -43,6 +43,8 @@ pub struct Options {
     /// End an attempt, with every process that it started, after this long
     #[arg(long, value_name = "DURATION", value_parser = time_limit)]
     attempt_timeout: Option<Duration>,
+    #[arg(long, hide = true, value_parser = |_: &str| Err::<bool, _>("use --attempt-timeout for each attempt, or --deadline for all of them"))]
+    timeout: Option<bool>,
     /// End the whole run, attempts and waits, after this long
     #[arg(long, value_name = "DURATION", value_parser = time_limit)]
     deadline: Option<Duration>,

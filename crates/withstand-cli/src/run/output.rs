@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use regex::bytes::Regex;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tempfile::SpooledTempFile;
 
 use super::Options;
@@ -21,6 +21,17 @@ pub const CHUNK: usize = 64 * 1024;
 /// A buffer that moves to an unnamed temporary file once it holds 1 MiB.
 pub fn spool() -> SpooledTempFile {
     SpooledTempFile::new(1 << 20)
+}
+
+pub fn no_room(error: io::Error) -> io::Error {
+    io::Error::other(format!("no temporary file to keep it in (see TMPDIR): {error}"))
+}
+
+/// Whether standard output is a pipe that nobody reads any more.
+pub fn reader_has_gone() -> bool {
+    let stdout = io::stdout();
+    let mut pipe = [PollFd::new(&stdout, PollFlags::empty())];
+    poll(&mut pipe, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }
 
 /// Which of the patterns were found.
@@ -110,7 +121,7 @@ impl Output {
                 self.search_lines(&mut line, &buffer[..length]);
             }
             match &self.held {
-                Some(held) => lock(held).write_all(&buffer[..length])?,
+                Some(held) => lock(held).write_all(&buffer[..length]).map_err(no_room)?,
                 None => onward.write_all(&buffer[..length])?,
             }
         }

@@ -1,5 +1,6 @@
 //! Turns signals into events.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
 use std::{io, thread};
@@ -11,33 +12,48 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::supervisor::Event;
 
-static EXIT_ON_SIGNAL: AtomicBool = AtomicBool::new(false);
+const ENDING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 
-/// Call when no event will be read any more: a stalled reader must not make this process immortal.
-pub fn exit_on_signal() {
-    EXIT_ON_SIGNAL.store(true, Ordering::Relaxed);
+pub struct Signals {
+    /// Set by the handler itself, so it is never behind the events.
+    arrived: Arc<AtomicBool>,
+    fatal: Arc<AtomicBool>,
 }
 
-pub fn listen(events: Sender<Event>) -> io::Result<()> {
-    // Catching a signal that is ignored, as under `nohup`, would let it reach the command again.
-    let ignored = ignored_signals();
-    let passed_on = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
-    let caught = passed_on.into_iter().filter(|signal| ignored & (1 << (signal - 1)) == 0);
-    let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught.chain([SIGCHLD]))?;
-    thread::spawn(move || {
-        signals.forever().try_for_each(|info| {
-            if EXIT_ON_SIGNAL.load(Ordering::Relaxed)
-                && !matches!(info.si_signo, SIGCHLD | SIGUSR1 | SIGUSR2)
-            {
-                die_of(info.si_signo);
-            }
-            // The terminal sends these to the command too. A second one often means "quit at once".
-            let from_terminal =
-                matches!(info.si_signo, SIGINT | SIGQUIT) && info.si_code == SI_KERNEL;
-            events.send(Event::Signal { number: info.si_signo, from_terminal })
-        })
-    });
-    Ok(())
+impl Signals {
+    pub fn listen(events: Sender<Event>) -> io::Result<Self> {
+        // Catching a signal that is ignored, as under `nohup`, would let it reach the command again.
+        let ignored = ignored_signals();
+        let heeded = |signal: &i32| ignored & (1 << (signal - 1)) == 0;
+        let caught = ENDING.into_iter().chain([SIGUSR1, SIGUSR2]).filter(heeded).chain([SIGCHLD]);
+        let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught)?;
+        let this = Self { arrived: Arc::default(), fatal: Arc::default() };
+        for signal in ENDING.into_iter().filter(heeded) {
+            signal_hook::flag::register(signal, Arc::clone(&this.arrived))?;
+        }
+        let fatal = Arc::clone(&this.fatal);
+        thread::spawn(move || {
+            signals.forever().try_for_each(|info| {
+                let number = info.si_signo;
+                if fatal.load(Ordering::SeqCst) && ENDING.contains(&number) {
+                    die_of(number);
+                }
+                let from_terminal = matches!(number, SIGINT | SIGQUIT) && info.si_code == SI_KERNEL;
+                events.send(Event::Signal { number, from_terminal })
+            })
+        });
+        Ok(this)
+    }
+
+    /// Whether a signal that ends the retrying has arrived.
+    pub fn have_arrived(&self) -> bool {
+        self.arrived.load(Ordering::SeqCst)
+    }
+
+    /// Whether such a signal ends this process at once, instead of becoming an event.
+    pub fn set_fatal(&self, fatal: bool) {
+        self.fatal.store(fatal, Ordering::SeqCst);
+    }
 }
 
 /// Linux's `si_code` for a signal that no process sent.

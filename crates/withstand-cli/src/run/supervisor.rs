@@ -5,11 +5,11 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use rustix::process::{Pid, Signal, kill_process};
-use rustix::termios::{OptionalActions, tcgetattr, tcgetpgrp, tcsetattr};
+use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process};
 use withstand::CancelToken;
 
-use super::signals::{self, SIGCHLD, SIGUSR1, SIGUSR2};
+use super::launch::{Terminal, spawn};
+use super::signals::{SIGCHLD, SIGUSR1, SIGUSR2, Signals};
 use super::tree::{self, Tree};
 use super::{CANNOT_RUN, NOT_FOUND, TIMED_OUT};
 
@@ -28,6 +28,8 @@ pub enum Ending {
     Exited(u8),
     Killed(i32),
     TimedOut,
+    /// The command succeeded, but a time limit or this signal ended a process that was still writing.
+    CutShort(Option<i32>),
     NotStarted(io::ErrorKind),
 }
 
@@ -35,8 +37,8 @@ impl Ending {
     pub fn exit_status(self) -> u8 {
         match self {
             Self::Exited(status) => status,
-            Self::Killed(signal) => 128 + signal as u8,
-            Self::TimedOut => TIMED_OUT,
+            Self::Killed(signal) | Self::CutShort(Some(signal)) => 128 + signal as u8,
+            Self::TimedOut | Self::CutShort(None) => TIMED_OUT,
             Self::NotStarted(io::ErrorKind::NotFound) => NOT_FOUND,
             Self::NotStarted(_) => CANNOT_RUN,
         }
@@ -50,6 +52,7 @@ impl fmt::Display for Ending {
             Self::Exited(status) => write!(f, "exited with {status}"),
             Self::Killed(signal) => write!(f, "was killed by signal {signal}"),
             Self::TimedOut => f.write_str("timed out"),
+            Self::CutShort(_) => f.write_str("succeeded, but its output was cut short"),
             Self::NotStarted(_) => f.write_str("could not be started"),
         }
     }
@@ -58,6 +61,7 @@ impl fmt::Display for Ending {
 pub struct Supervisor {
     events: Receiver<Event>,
     sender: Sender<Event>,
+    signals: Signals,
     cancel: CancelToken,
     kill_after: Duration,
     /// The first signal that ended the retrying, and whether the command was running then.
@@ -87,9 +91,9 @@ fn in_time(delay: Duration) -> Option<Instant> {
 impl Supervisor {
     pub fn start(cancel: CancelToken, kill_after: Duration) -> io::Result<Self> {
         let (sender, events) = channel();
-        signals::listen(sender.clone())?;
+        let signals = Signals::listen(sender.clone())?;
         tree::adopt_orphans()?;
-        Ok(Self { events, sender, cancel, kill_after, signal: None, lost: None })
+        Ok(Self { events, sender, signals, cancel, kill_after, signal: None, lost: None })
     }
 
     /// The signal that ended the retrying.
@@ -101,41 +105,55 @@ impl Supervisor {
         self.signal.is_some_and(|(_, reached)| reached)
     }
 
+    /// Takes in a signal that has arrived and not yet been read. Returns whether the retrying goes on.
+    pub fn goes_on(&mut self) -> bool {
+        while self.signal.is_none() && self.signals.have_arrived() {
+            self.take_event(None, None);
+        }
+        self.signal.is_none()
+    }
+
+    /// Does work that can block on a stalled reader, during which a signal ends this process.
+    pub fn unattended<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        self.signals.set_fatal(true);
+        let result = work();
+        self.signals.set_fatal(false);
+        result
+    }
+
     /// Waits until `until`. Returns false if a signal ended the retrying first.
     pub fn pause(&mut self, until: Instant) -> bool {
         while self.signal.is_none() && Instant::now() < until {
             self.take_event(None, Some(until));
         }
-        self.signal.is_none()
+        self.goes_on()
     }
 
     /// Runs a command that has no pipes, and whose status is not the run's.
     pub fn run_clean_up(&mut self, command: Command, limit: Option<Instant>) -> io::Result<Ending> {
-        let ending = self.run(command, limit, |_, _| 0);
+        let ending = self.run(command, limit, |_, _| 0, || true);
         self.signal.iter_mut().for_each(|(_, reached_command)| *reached_command = false);
         ending
     }
 
     /// `attach` takes the child's pipes, and returns how many will send [`Event::OutputEnded`].
-    /// Unless the command succeeded, no process that it started outlives this.
+    /// `is_wanted` says whether an exit with 0 was a success. Unless the command succeeded, no process that it started outlives this.
     pub fn run(
         &mut self,
         mut command: Command,
         limit: Option<Instant>,
         attach: impl FnOnce(&mut Child, &Sender<Event>) -> usize,
+        is_wanted: impl FnOnce() -> bool,
     ) -> io::Result<Ending> {
-        let (tree, terminal) = (Tree::new(), tcgetattr(io::stdin()));
-        let mut child = match command.spawn() {
+        let (tree, terminal) = (Tree::new(), limit.and_then(|_| Terminal::save()));
+        let mut child = match spawn(&mut command) {
             Ok(child) => child,
-            Err(error) => {
-                crate::say(format_args!("cannot run {:?}: {error}", command.get_program()));
-                return Ok(Ending::NotStarted(error.kind()));
-            }
+            Err(error) => return Ok(Ending::NotStarted(error.kind())),
         };
         let (pid, open_outputs) = (Pid::from_child(&child), attach(&mut child, &self.sender));
         let job = &mut Job { pid, tree, ending: None, open_outputs, has_children: true };
         self.watch(job, limit, |this, job| job.ending.is_some() || this.lost.is_some());
-        let ending = job.ending.unwrap_or(Ending::TimedOut);
+        let mut ending = job.ending.unwrap_or(Ending::TimedOut);
         let output_ended = |this: &Self, job: &Job| job.open_outputs == 0 || this.lost.is_some();
         let unfinished = match ending {
             // As for any reader of a pipe, the output is not over while a process has it open.
@@ -143,7 +161,10 @@ impl Supervisor {
                 self.watch(job, limit, |this, job| {
                     output_ended(this, job) || this.signal.is_some()
                 });
-                job.open_outputs > 0
+                if job.open_outputs > 0 {
+                    ending = Ending::CutShort(self.signal());
+                }
+                job.open_outputs > 0 || !is_wanted()
             }
             _ => true,
         };
@@ -154,12 +175,7 @@ impl Supervisor {
                 output_ended(this, job) || this.signal.is_some() != signalled
             });
         }
-        // A command that was ended at a password prompt leaves the echo off.
-        if let (Ending::TimedOut, Ok(terminal)) = (ending, terminal)
-            && tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp())
-        {
-            let _ = tcsetattr(io::stdin(), OptionalActions::Now, &terminal);
-        }
+        terminal.filter(|_| ending == Ending::TimedOut).into_iter().for_each(Terminal::restore);
         self.lost.take().map_or(Ok(ending), Err)
     }
 
@@ -169,13 +185,13 @@ impl Supervisor {
         if job.ending.is_some() && self.watch(job, in_time(Duration::from_millis(200)), gone) {
             return Ok(());
         }
-        job.tree.signal(&[Signal::TERM, Signal::CONT]);
+        job.tree.signal(&[Signal::TERM, Signal::CONT], |_| true);
         if self.watch(job, in_time(self.kill_after), gone) {
             return Ok(());
         }
         // Again and again, since a process may start another just before it is killed.
         for _ in 0..200 {
-            job.tree.signal(&[Signal::KILL]);
+            job.tree.signal(&[Signal::KILL], |_| true);
             if self.watch(job, in_time(Duration::from_millis(50)), gone) {
                 return Ok(());
             }
@@ -215,7 +231,7 @@ impl Supervisor {
             Ok(Event::Lost(error)) => self.lost = Some(error),
             Ok(Event::Signal { number, from_terminal }) => {
                 let running = job.as_deref().filter(|job| job.ending.is_none());
-                let signal = Signal::from_named_raw(number).filter(|_| !from_terminal);
+                let signal = Signal::from_named_raw(number);
                 if matches!(number, SIGUSR1 | SIGUSR2) {
                     running
                         .zip(signal)
@@ -225,9 +241,11 @@ impl Supervisor {
                 }
                 self.signal.get_or_insert((number, running.is_some()));
                 self.cancel.cancel();
-                job.zip(signal)
-                    .into_iter()
-                    .for_each(|(job, it)| job.tree.signal(&[it, Signal::CONT]));
+                // The terminal has already sent its signal to all of this process's group.
+                let missed_it = |pid| !from_terminal || getpgid(Some(pid)) != Ok(getpgrp());
+                if let Some((job, signal)) = job.zip(signal) {
+                    job.tree.signal(&[signal, Signal::CONT], missed_it);
+                }
             }
         }
     }

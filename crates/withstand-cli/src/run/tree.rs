@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, wait};
-use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 pub fn adopt_orphans() -> std::io::Result<()> {
     #[cfg(target_os = "linux")]
@@ -39,7 +39,7 @@ impl Tree {
         if reap(|_, _| ()) { Self { spared: everything.members() } } else { everything }
     }
 
-    /// The processes that are alive.
+    /// Zombies are included: one whose first thread has ended may still have others.
     pub fn members(&self) -> HashSet<u32> {
         // If none can be listed, the caller finds that they will not end, and says so.
         let Ok(mut system) = System::new() else { return HashSet::new() };
@@ -47,9 +47,7 @@ impl Tree {
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, only_ids);
         let mut children = HashMap::<u32, Vec<u32>>::new();
         for (pid, process) in system.processes() {
-            if let Some(parent) =
-                process.parent().filter(|_| process.status() != ProcessStatus::Zombie)
-            {
+            if let Some(parent) = process.parent() {
                 children.entry(parent.as_u32()).or_default().push(pid.as_u32());
             }
         }
@@ -67,8 +65,9 @@ impl Tree {
         !self.spared.is_empty()
     }
 
-    pub fn signal(&self, signals: &[Signal]) {
-        for pid in self.members().into_iter().filter_map(|pid| Pid::from_raw(pid as i32)) {
+    pub fn signal(&self, signals: &[Signal], include: impl Fn(Pid) -> bool) {
+        let members = self.members().into_iter().filter_map(|pid| Pid::from_raw(pid as i32));
+        for pid in members.filter(|pid| include(*pid)) {
             // It may have ended since it was listed.
             signals.iter().for_each(|signal| _ = kill_process(pid, *signal));
         }

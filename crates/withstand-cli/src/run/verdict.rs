@@ -17,9 +17,11 @@ pub fn judge(options: &Options, ending: Ending, matches: Matches) -> Option<Faul
     Some(match ending {
         Ending::Exited(0) if options.until_output.is_none() || matches.until => return None,
         // The user stopped it, or whoever read its output has gone.
-        Ending::Killed(SIGINT | SIGPIPE) | Ending::NotStarted(_) => Fault::permanent(),
+        Ending::Killed(SIGINT | SIGPIPE) => Fault::permanent(),
+        Ending::NotStarted(_) | Ending::CutShort(_) => Fault::permanent(),
         _ if matches.stop || listed(&options.stop_on_exit) => Fault::permanent(),
         Ending::Exited(0) => Fault::pending(),
+        Ending::TimedOut => Fault::transient(),
         _ if retries_all || matches.retry || listed(&options.retry_on_exit) => Fault::transient(),
         _ => Fault::declined(),
     })

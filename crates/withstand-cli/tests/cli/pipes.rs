@@ -118,3 +118,30 @@ fn memory_stays_small_while_much_data_passes_through() {
     let kibibytes: u32 = ran.stderr.split_whitespace().nth(1).unwrap().parse().unwrap();
     assert!(ran.stdout.trim() == "104857600" && kibibytes < 32 * 1024, "{ran:?}");
 }
+
+#[test]
+fn output_that_a_time_limit_cut_short_is_no_success_and_is_not_retried() {
+    let ran =
+        Folder::new().run(&["--attempt-timeout", "1s"], "(sleep 3600; echo late) & echo early $n");
+    assert_eq!((ran.status, ran.stdout.as_str()), (Some(124), "early 1\n"));
+    assert!(ran.stderr.contains("its output was cut short"), "{ran:?}");
+}
+
+#[test]
+fn a_pipe_among_the_arguments_is_not_read_a_second_time() {
+    let folder = Folder::new();
+    let ran = folder.bash("$WITHSTAND run -d 0s -- sh -c 'cat ${1#@}; exit 3' - @<(echo data)");
+    assert_eq!((ran.status, ran.stdout.as_str()), (Some(3), "data\n"));
+    assert!(ran.stderr.contains("can be read only once"), "{ran:?}");
+    let written = folder.bash("$WITHSTAND run -d 0s -- sh -c 'exit $WITHSTAND_ATTEMPT' - >(cat)");
+    assert_eq!(written.status, Some(4));
+}
+
+#[test]
+fn a_command_that_hides_its_broken_pipe_is_not_run_again() {
+    let folder = Folder::new();
+    folder.bash(
+        "$WITHSTAND run -d 0s --stream -- sh -c 'echo >> runs; seq 500000; exit 1' | head -n 1",
+    );
+    assert_eq!(folder.read("runs"), "\n");
+}

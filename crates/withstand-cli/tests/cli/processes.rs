@@ -135,3 +135,27 @@ fn a_signal_that_is_ignored_stays_ignored() {
         .bash("trap '' HUP; $WITHSTAND run -- sh -c 'kill -HUP $PPID $$; echo survived'");
     assert_eq!((ran.status, ran.stdout.as_str()), (Some(0), "survived\n"));
 }
+
+#[test]
+fn a_signal_ends_a_run_whose_error_output_has_stalled() {
+    let folder = Folder::new();
+    let mut child =
+        folder.command(&["--on-retry", "touch cleaned"], "seq 500000; false").spawn().unwrap();
+    read_line(&mut child.stderr);
+    send(&child, Signal::TERM);
+    assert_eq!((child.wait().unwrap().code(), folder.path("cleaned").exists()), (Some(143), false));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn what_a_poll_that_was_not_ready_left_running_is_gone_too() {
+    let script = format!("{LOOK}; sleep 3600 > /dev/null 2>&1 & echo $! > pid");
+    assert_eq!(Folder::new().run(&["--until-output", "gone|alive"], &script).stdout, "gone\n");
+}
+
+#[test]
+fn a_stop_pattern_holds_for_an_attempt_that_timed_out() {
+    let options = ["--attempt-timeout", "1s", "--stop-on-output", "fatal"];
+    let ran = Folder::new().run(&options, "echo fatal $n; sleep 3600");
+    assert_eq!((ran.status, ran.stdout.as_str()), (Some(124), "fatal 1\n"));
+}

@@ -137,13 +137,14 @@ fn a_command_that_cannot_start_is_not_retried() {
 
 #[test]
 fn a_bad_option_is_status_125_and_names_its_cause() {
-    let cases: [(&[&str], _); 7] = [
+    let cases: [(&[&str], _); 8] = [
         (&["--delay", "5"], r#"write "5s" or "5ms""#),
         (&["--attempts", "0"], "from 1"),
         (&["--deadline", "0s"], "longer than zero"),
         (&["--retry-on-exit", "9-3"], "like 1,70-79"),
         (&["--retry-on-output", "("], "unclosed group"),
         (&["--delay", "9s", "--max-delay", "1s"], "longer than --max-delay"),
+        (&["--timeout", "1s"], "use --attempt-timeout"),
         (&["--policy", "p"], "--config"),
     ];
     let folder = Folder::new();
@@ -152,4 +153,13 @@ fn a_bad_option_is_status_125_and_names_its_cause() {
         assert!(ran.status == Some(125) && ran.stderr.contains(cause), "{ran:?}");
     }
     assert!(!folder.path("ran").exists());
+}
+
+#[test]
+fn a_script_needs_no_interpreter_line_and_a_broken_one_is_pointed_out() {
+    let folder = Folder::new();
+    let ran = folder.bash("echo 'echo plain' > s; chmod +x s; $WITHSTAND run ./s");
+    assert_eq!((ran.status, ran.stdout.as_str()), (Some(0), "plain\n"));
+    let ran = folder.bash(r"printf '#!/bin/sh\r\n' > s; $WITHSTAND run ./s");
+    assert!(ran.status == Some(127) && ran.stderr.contains("check its `#!` line"), "{ran:?}");
 }

@@ -89,3 +89,11 @@ fn the_echo_is_back_after_a_timeout_at_a_password_prompt() {
     assert!(tcgetattr(&terminal.keyboard).unwrap().local_modes.contains(LocalModes::ECHO));
     assert_eq!(terminal.child.wait().unwrap().code(), Some(124));
 }
+
+#[test]
+fn ctrl_c_reaches_a_command_in_a_group_of_its_own() {
+    let mut terminal = Terminal::run(&[], "exec setsid sh -c 'echo ready; exec sleep 3600'");
+    terminal.expect("ready\r\n");
+    terminal.press("\x03");
+    assert_eq!(terminal.child.wait().unwrap().signal(), Some(2));
+}

@@ -132,7 +132,7 @@ impl Decision<'_> {
     pub(crate) fn admit(&mut self) -> Result<Option<Instant>, Next> {
         let in_hook = self.history.as_ref().is_some_and(|history| history.in_hook);
         if in_hook || matches!(self.phase, Phase::Running | Phase::Executing) {
-            // An attempt or a hook was dropped halfway, and may have left what it borrowed in any state.
+            // An attempt or a hook was dropped halfway, leaving what it borrowed in any state.
             return Err(self.cancel());
         }
         self.phase = Phase::Between;
@@ -228,7 +228,7 @@ impl Decision<'_> {
         self.holds &= !HAS_TURN;
         self.mark_possible_effect();
         if let Some(history) = &mut self.history {
-            history.hedges = 0;
+            (history.hedges, history.hedge_hint) = (0, None);
             if history.fault.as_ref().is_some_and(|last| last.verdict() != Verdict::Pending) {
                 self.mark_retry();
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::admission::Barrier;
 use super::history::Token;
-use super::terms::{FALLBACK, FALLBACK_ALWAYS};
+use super::terms::{FALLBACK, FALLBACK_ALWAYS, OPENS_SOURCE};
 use super::time::Cause;
 use super::{Decision, Next, Phase};
 use crate::parts::breaker::Outcome;
@@ -18,6 +18,11 @@ impl Decision<'_> {
     /// The attempt succeeded, which ends the call.
     #[inline(always)]
     pub fn succeeded(&mut self) {
+        if self.terms.has(OPENS_SOURCE) { self.opened() } else { self.complete() }
+    }
+
+    #[inline(always)]
+    pub(super) fn complete(&mut self) {
         self.phase = Phase::Finished;
         let plan = &*self.plan;
         if let Some(ticket) = self.ticket
@@ -36,8 +41,10 @@ impl Decision<'_> {
     fn report_success(&mut self) {
         self.credit_budget();
         self.release_places();
-        if let Some(hedging) = self.plan.hedging() {
-            hedging.measure(|| self.attempt_age(self.plan.now()));
+        self.measure_latency();
+        if self.history.as_ref().is_some_and(|history| history.hedges > 0) {
+            // The losers' carried work cannot be told from the winner's.
+            self.frame.end_carried_work();
         }
         if self.history.as_ref().is_some_and(|history| history.marked_retry) {
             frame::mark(Marks::VAIN_RETRY.undone());
@@ -97,7 +104,9 @@ impl Decision<'_> {
             || fault.as_ref().is_some_and(Fault::is_inner_timeout);
         let answered = matches!(reason, Stop::Permanent | Stop::Declined | Stop::Hook);
         let needs = if answered || unsafe_to_repeat { FALLBACK_ALWAYS } else { FALLBACK };
-        let falls_back = self.terms.has(needs) && reason != Stop::Cancelled;
+        // Inside a hedge the first copy makes this call, so a fallback would be a second effect.
+        let left_to_first_copy = reason == Stop::NotIdempotent && self.attempts() == 0;
+        let falls_back = self.terms.has(needs) && reason != Stop::Cancelled && !left_to_first_copy;
         let stopped = Stopped(Box::new(Account {
             policy: self.plan.name.clone(),
             reason,

@@ -2,7 +2,7 @@
 //!
 //! The copies of an attempt share its time limit, and the breaker counts them together.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Decision;
 use super::limits::PLACE;
@@ -22,6 +22,11 @@ impl Decision<'_> {
             return None;
         }
         Some(after(self.frame.started.get()?, hedging.delay()?.saturating_mul(hedges + 1)))
+    }
+
+    #[cfg(feature = "tower")]
+    pub(crate) fn has_hedged(&self) -> bool {
+        self.attempts() > self.frame.head.attempt()
     }
 
     /// Starts a copy if nothing forbids it, and returns its attempt number.
@@ -46,7 +51,7 @@ impl Decision<'_> {
         deny(self.must_not_repeat(), Stop::NotIdempotent)?;
         deny(self.is_suppressed(), Stop::Suppressed)?;
         deny(self.plan.circuit().is_some_and(|circuit| !circuit.is_closed()), Stop::BreakerOpen)?;
-        self.too_late(Some(now), Default::default()).map_or(Ok(()), |(reason, _)| Err(reason))?;
+        self.too_late(Some(now), Duration::ZERO).map_or(Ok(()), |(reason, _)| Err(reason))?;
         self.spend_token(now).map_err(|barrier| barrier.reason)?;
         let (rate_limit, bulkhead) = (self.plan.rate_limit(), self.plan.bulkhead());
         let passed =
@@ -62,9 +67,22 @@ impl Decision<'_> {
         passed
     }
 
+    /// A copy has failed, and others may still be running.
+    pub(crate) fn copy_failed(&mut self, hint: Option<Duration>) {
+        if let Some(bulkhead) = self.plan.bulkhead().filter(|_| self.holds >= 2 * PLACE) {
+            bulkhead.leave();
+            self.holds -= PLACE;
+        }
+        let history = self.history();
+        history.hedge_hint = history.hedge_hint.max(hint);
+    }
+
     /// Runs a step of a copy. The first copy may yet make a call that is not idempotent, so the
     /// others must not; and what runs beneath a hedge does not retry or hedge again.
     pub(crate) fn run_hedge<R>(&mut self, attempt: u32, step: impl FnOnce() -> R) -> R {
+        if attempt == self.frame.head.attempt() {
+            return self.run_with(WATCHED, step);
+        }
         let first = std::mem::replace(&mut self.frame.head, Head::of(attempt));
         let result = self.run_with(WATCHED | NO_EFFECTS | SUPPRESSED, step);
         self.frame.head = first;

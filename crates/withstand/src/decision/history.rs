@@ -1,4 +1,4 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::parts::backoff::Cursor;
 use crate::parts::breaker::Outcome;
@@ -23,6 +23,8 @@ pub(super) struct History {
     pub(super) queued: Option<(Turn, Option<Instant>)>,
     /// The extra copies of the latest attempt.
     pub(super) hedges: u32,
+    /// The longest hint that one of them was given.
+    pub(super) hedge_hint: Option<Duration>,
     pub(super) in_hook: bool,
     pub(super) may_have_run: bool,
     pub(super) timed_out: bool,
@@ -53,6 +55,7 @@ impl History {
             token: Token::Free,
             queued: None,
             hedges: 0,
+            hedge_hint: None,
             in_hook: false,
             may_have_run: false,
             timed_out: false,

@@ -57,9 +57,11 @@ impl Decision<'_> {
         };
         let now = self.now();
         let history = self.history();
-        history.began.get_or_insert(now);
+        let began = *history.began.get_or_insert(now);
         history.queued = queued;
-        let until = tighter(gives_up, self.cut_off_at()).unwrap_or(after(now, Duration::MAX));
+        let too_late = self.plan.settings.retry_for.map(|limit| after(began, limit.get()));
+        let until = tighter(tighter(gives_up, too_late), self.cut_off_at());
+        let until = until.unwrap_or(after(now, Duration::MAX));
         Err(Hold::Queue(Wait { delay: until.saturating_duration_since(now), until, queued: true }))
     }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::admission::Barrier;
 use super::history::{History, Token};
-use super::terms::{CANCEL_SAFE, NOT_IDEMPOTENT, REPEAT_ANYWAY};
+use super::terms::{CANCEL_SAFE, NOT_IDEMPOTENT, REPEAT_ANYWAY, UNSENT};
 use super::time::Cause;
 use super::{Decision, Next, Phase};
 use crate::parts::breaker::{Circuit, Outcome, Rejected};
@@ -35,13 +35,14 @@ impl Decision<'_> {
         let age = self.attempt_age(now).filter(|_| self.phase == Phase::Running);
         let passed = |limit: &Duration| age >= Some(*limit);
         if let Some(timeout) = self.plan.settings.attempt_timeout.map(Span::get).filter(passed) {
-            self.close_attempt(
-                Fault::transient()
-                    .describe(format_args!("timed out (attempt_timeout = {timeout:?})")),
-            );
+            let fault = self
+                .no_answer()
+                .describe(format_args!("timed out (attempt_timeout = {timeout:?})"));
+            let hint = fault.hint();
+            self.close_attempt(fault);
             self.history().timed_out = true;
             return match self.terms.has(CANCEL_SAFE) {
-                true => self.consider_retry(Verdict::Transient, None),
+                true => self.consider_retry(Verdict::Transient, hint),
                 false => {
                     frame::mark(Marks::CUT_OFF);
                     self.stop((Stop::AttemptTimeout, Some(timeout)))
@@ -56,13 +57,20 @@ impl Decision<'_> {
         // A service that hangs must be able to open the breaker of a policy that has only a
         // deadline. An attempt that got little of the deadline proves nothing.
         let had_time = deadline.is_some_and(|deadline| passed(&(deadline / 2)));
-        if had_time
-            && deadline.map(Span::new) == self.plan.settings.deadline
-            && self.plan.settings.deadline_is_shared
-        {
-            self.close_attempt(Fault::transient().named("no answer"));
+        let is_shared = deadline.map(Span::new) == self.plan.settings.deadline
+            && self.plan.settings.deadline_is_shared;
+        if (had_time && is_shared) || self.terms.has(UNSENT) {
+            let fault = self.no_answer();
+            self.close_attempt(fault);
         }
         self.stop((Stop::Deadline, deadline))
+    }
+
+    /// The fault of an attempt that ran out of time.
+    fn no_answer(&mut self) -> Fault {
+        let fault =
+            Fault::transient().named("no answer").retry_after(self.history().hedge_hint.take());
+        if self.terms.has(UNSENT) { fault.no_effect().counts_as(Health::Excluded) } else { fault }
     }
 
     /// Tells the breaker, the budget and the enclosing attempts what the attempt showed.
@@ -121,7 +129,6 @@ impl Decision<'_> {
 
     fn rules_out_retry(&self, verdict: Verdict, hint: Option<Duration>) -> Option<Cause> {
         let settings = &self.plan.settings;
-
         let reason = match verdict {
             Verdict::Permanent => Stop::Permanent,
             Verdict::Declined => Stop::Declined,

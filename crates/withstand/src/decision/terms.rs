@@ -16,6 +16,10 @@ pub(crate) const MAY_HEDGE: usize = 16;
 pub(crate) const FALLBACK: usize = 32;
 /// It runs after any failure but a cancellation.
 pub(crate) const FALLBACK_ALWAYS: usize = 64;
+/// The operation opens a long-lived source.
+pub(crate) const OPENS_SOURCE: usize = 128;
+/// The running attempt has not reached the service: it is waiting for its turn in this process.
+pub(crate) const UNSENT: usize = 256;
 
 /// What one call asks for, beyond its policy. Each field is one word: the compiler copies smaller
 /// ones in overlapping pieces, which stalls the processor for longer than a healthy call takes.

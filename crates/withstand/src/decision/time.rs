@@ -63,6 +63,13 @@ impl Decision<'_> {
         began.map_or(Duration::ZERO, |began| self.now().saturating_duration_since(began))
     }
 
+    /// Tells the hedge how long the attempt took to succeed.
+    pub(super) fn measure_latency(&self) {
+        if let Some(hedging) = self.plan.hedging() {
+            hedging.measure(|| self.attempt_age(self.plan.now()));
+        }
+    }
+
     pub(super) fn attempt_age(&self, now: Instant) -> Option<Duration> {
         Some(now.saturating_duration_since(self.frame.started.get()?))
     }

@@ -5,6 +5,7 @@ use super::hook::BlockingHook;
 use super::park::park;
 use super::run::{Failure, Run, Setback, by_field, judge};
 use super::tokens::Tokens;
+use crate::decision::terms::CANCEL_SAFE;
 use crate::decision::{Decision, Next, Wait};
 use crate::parts::classify::{Classifier, Classify};
 use crate::parts::error::Error;
@@ -154,8 +155,12 @@ impl<E, C, H: BlockingHook<E>> Run<'_, E, C, H> {
                     let (mischief, wait) = self.decision.mischief()?;
                     self.count_attempt();
                     sleep(&self.decision, wait);
-                    let next = self.decision.suffer(mischief, wait)?;
-                    self.run_hook(Setback { next, held: None })
+                    // A blocking attempt is never cut off, so a hang ends as an ordinary timeout.
+                    let flags = self.decision.terms.flags;
+                    self.decision.terms.flags |= CANCEL_SAFE;
+                    let next = self.decision.suffer(mischief, wait);
+                    self.decision.terms.flags = flags;
+                    self.run_hook(Setback { next: next?, held: None })
                 }
             });
         }

@@ -188,7 +188,8 @@ impl<'a, C, H> Call<'a, C, H> {
         self
     }
 
-    /// Keeps the number of attempts made in `attempts`.
+    /// Keeps the number of attempts made in `attempts`. A layer and long-lived work, which outlast
+    /// the borrow, leave it at 0.
     #[inline]
     pub fn count_attempts(mut self, attempts: &'a mut u32) -> Self {
         *attempts = 0;

@@ -1,14 +1,18 @@
 //! Long-lived work, which is opened again from a cursor when it breaks.
 
+use std::sync::Arc;
+
 use super::call::Call;
 use super::hook::{BlockingHook, NoHook};
 use super::run::Run;
-use crate::decision::Next;
+use crate::decision::terms::{OPENS_SOURCE, Terms};
+use crate::decision::{Decision, Next};
 use crate::parts::classify::{AskError, Classifier};
 use crate::parts::error::Error;
 use crate::parts::fault::Fault;
+use crate::policy::{PlanRef, Policy};
 
-impl<'a, C, H> Call<'a, C, H> {
+impl<C, H> Call<'_, C, H> {
     /// Starts long-lived work: a watch, a consumer, a download. `advance` moves `cursor` past each
     /// item. After a fault, the source is opened again from the cursor.
     ///
@@ -25,35 +29,39 @@ impl<'a, C, H> Call<'a, C, H> {
     /// assert_eq!(items.collect::<Result<Vec<_>, _>>()?, [0, 1, 2, 3, 4]);
     /// # Ok::<(), io::Error>(())
     /// ```
-    pub fn resume_from<K, T, A>(self, cursor: K, advance: A) -> Resume<'a, K, A, C, H>
+    pub fn resume_from<K, T, A>(self, cursor: K, advance: A) -> Resume<K, A, C, H>
     where
         K: Clone,
         A: FnMut(&mut K, &T),
     {
-        Resume { call: self, place: Place { cursor, advance, endless: false, progressed: false } }
+        let Call { policy, terms, classifier, hook, .. } = self;
+        let place = Place { policy: policy.clone(), cursor, advance, endless: false };
+        Resume { place, terms, classifier, hook }
     }
 }
 
 /// Long-lived work that is ready to be opened. See [`Call::resume_from`].
 ///
 /// Each opening is an attempt, which the time limits, the breaker and the other stages apply to.
-/// Nothing limits a source that is open. An item, or a minute of being open (`healthy_after`), is
-/// progress: the backoff and the count of attempts start again. When the policy stops, its error is
-/// the last item.
+/// Nothing limits a source that is open. The attempt succeeds when the source makes progress: an
+/// item, or a minute of being open (`healthy_after`). After that the backoff, the count of attempts
+/// and the deadline start again. When the policy stops, its error is the last item.
 #[derive(Debug)]
 #[must_use = "nothing runs until `stream` or `iter`"]
-pub struct Resume<'a, K, A, C = AskError, H = NoHook> {
-    pub(super) call: Call<'a, C, H>,
-    pub(super) place: Place<K, A>,
+pub struct Resume<K, A, C = AskError, H = NoHook> {
+    place: Place<K, A>,
+    terms: Terms,
+    classifier: C,
+    hook: H,
 }
 
 /// How far the work has come.
 #[derive(Debug)]
 pub(super) struct Place<K, A> {
+    policy: Policy,
     pub(super) cursor: K,
     advance: A,
     endless: bool,
-    progressed: bool,
 }
 
 /// What a source's next item means for the work.
@@ -77,13 +85,16 @@ impl<K, A> Place<K, A> {
         let error = match item {
             Some(Ok(item)) => {
                 (self.advance)(&mut self.cursor, &item);
-                self.progressed = true;
+                run.decision.progressed();
                 return Flow::Item(item);
             }
-            None if !self.endless => return Flow::Ended,
+            None if !self.endless => {
+                run.decision.progressed();
+                return Flow::Ended;
+            }
             item => item.and_then(Result::err),
         };
-        run.decision.reopen(std::mem::take(&mut self.progressed));
+        run.decision.source_stopped(&self.policy, error.is_none());
         run.forget_last();
         Flow::Broke(match error.and_then(|error| run.judge(Err::<S, E>(error)).err()) {
             Some((result, fault)) => run.fail(result, fault).next,
@@ -92,8 +103,16 @@ impl<K, A> Place<K, A> {
     }
 }
 
-impl<K, A, C, H> Resume<'_, K, A, C, H> {
+impl<K, A, C, H> Resume<K, A, C, H> {
+    /// The run owns its policy, so that the work can be returned from a function.
+    pub(super) fn start<E>(mut self, flags: usize) -> (Run<'static, E, C, H>, Place<K, A>) {
+        self.terms.flags |= flags | OPENS_SOURCE;
+        let plan = PlanRef::Owned(Arc::clone(&self.place.policy.0), None);
+        (Run::of(Decision::new(plan, self.terms), self.classifier, self.hook, None), self.place)
+    }
+
     /// Opens the source again when it ends, too: for a watch that the server closes now and then.
+    /// An end after a second or more is progress.
     pub fn endless(mut self) -> Self {
         self.place.endless = true;
         self
@@ -111,7 +130,7 @@ impl<K, A, C, H> Resume<'_, K, A, C, H> {
         C: Classifier<S, E>,
         H: BlockingHook<E>,
     {
-        let (mut run, mut place) = (Run::new(self.call), self.place);
+        let (mut run, mut place) = self.start(0);
         let (mut source, mut ended) = (None::<S>, false);
         std::iter::from_fn(move || {
             while !ended {
@@ -134,7 +153,6 @@ impl<K, A, C, H> Resume<'_, K, A, C, H> {
                         return Some(Err(error));
                     }
                 }
-                run.decision.opened();
             }
             (source, ended) = (None, true);
             None

@@ -52,6 +52,6 @@ shortcuts! {
         -> Call<'a, AskError, AsyncHook<F>>;
     fallback[T, E, F: FnOnce(Error<E>) -> T](value: F) -> Fallback<'a, Value<F>>;
     fallback_to[E, R, F: FnOnce(Error<E>) -> R](operation: F) -> Fallback<'a, Operation<F>>;
-    resume_from[K: Clone, T, A: FnMut(&mut K, &T)](cursor: K, advance: A) -> Resume<'a, K, A>;
+    resume_from[K: Clone, T, A: FnMut(&mut K, &T)](cursor: K, advance: A) -> Resume<K, A>;
     decide[]() -> Decision<'a>;
 }

@@ -165,10 +165,14 @@ impl Backoff {
         (Duration::from_nanos(least), Duration::from_nanos(most))
     }
 
-    /// Takes the cap and the jitter of `other`.
+    /// Takes the jitter of `other`, and its cap if that leaves room to grow.
     #[cfg(feature = "settings")]
     pub(crate) fn bounded_like(self, other: &Self) -> Self {
-        Self { max: other.max, jitter: other.jitter, ..self }
+        Self {
+            max: if other.max > self.capped(0) { other.max } else { self.max },
+            jitter: other.jitter,
+            ..self
+        }
     }
 
     fn decorrelated_bounds(&self) -> (u64, u64) {

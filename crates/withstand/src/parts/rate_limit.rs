@@ -208,14 +208,17 @@ impl Part for RateLimit {
         Self::with(self.pace(), self.0.clock.clone())
     }
 
-    /// The tokens that were spent stay spent, up to one whole bucket of the new size.
+    /// The tokens that were spent stay spent, up to a bucket of the new size and the turns that
+    /// waiting calls were promised.
     fn take_settings(&self, other: &Self) {
         let new = other.pace();
         let mut pace = self.0.settings.lock();
         let old = std::mem::replace(&mut *pace, new);
         if (old.interval(), old.burst) != (new.interval(), new.burst) {
             let now = self.now();
-            let spent = (self.debt(now) as f64 / old.interval() as f64).min(new.burst.into());
+            let spent = self.debt(now) as f64 / old.interval() as f64;
+            let promised = (spent - f64::from(old.burst)).max(0.0);
+            let spent = spent.min(f64::from(new.burst) + promised);
             let debt = (spent * new.interval() as f64) as i64;
             self.0.full_at.store(now.saturating_add(debt), Ordering::Relaxed);
             self.0.stash.store(0, Ordering::Relaxed);

@@ -12,10 +12,10 @@ use crate::parts::build_error::{BuildError, require};
 ///
 /// Each key gets the template's settings, with its own breaker, budget and limits. They all have
 /// the template's name, so keys stay out of logs and metrics. If the template is reloaded, they
-/// follow.
+/// follow at the next lookup.
 ///
 /// When it is full, an eighth of the keys are forgotten: first those that nobody holds and whose
-/// breaker is closed, and among equals the longest unused.
+/// breaker is not cooling down, and among equals the longest unused.
 ///
 /// ```
 /// use withstand::{Keyed, Policy};
@@ -53,7 +53,8 @@ impl Entry {
     /// The least is forgotten first.
     fn worth(&self) -> (bool, bool, u64) {
         let held = Arc::strong_count(&self.policy.0) > 1;
-        let troubled = self.policy.plan().circuit().is_some_and(|circuit| !circuit.is_closed());
+        let troubled =
+            self.policy.plan().circuit().is_some_and(|circuit| circuit.cooling_down().is_some());
         (held, troubled, self.last_used.load(Ordering::Relaxed))
     }
 }

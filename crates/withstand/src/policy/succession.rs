@@ -93,6 +93,9 @@ impl Policy {
     /// cool-down, spent tokens stay spent, and running calls keep their places. Those calls finish
     /// under their old attempts and time limits, which variants made earlier also keep.
     ///
+    /// Only settings are taken from the template's breaker, budget and limits. This policy's own are
+    /// changed in place, for every policy that shares them.
+    ///
     /// ```
     /// use withstand::{Policy, State};
     ///

@@ -83,6 +83,25 @@ impl PolicyTable {
         Ok(())
     }
 
+    /// These defaults without the keys that make `preset` what it is: a policy that names a preset
+    /// has spoken for those.
+    pub(super) fn under(&self, preset: Option<Preset>) -> Self {
+        let all = self.clone();
+        let paced = || Self { attempts: None, backoff: None, deadline: None, ..self.clone() };
+        match preset {
+            None | Some(Preset::Standard) => all,
+            Some(Preset::Retry) => Self { breaker: None, budget: None, ..all },
+            Some(Preset::Interactive) => paced(),
+            Some(Preset::Batch) => Self {
+                retry_for: None,
+                max_hint: None,
+                wait_out: None,
+                inner_retries: None,
+                ..paced()
+            },
+        }
+    }
+
     pub(super) fn builder(&self, name: &str, allow_chaos: bool) -> Result<PolicyBuilder, Flaw> {
         type B = PolicyBuilder;
         let start = match self.preset.unwrap_or(Preset::Standard) {
@@ -114,6 +133,7 @@ impl PolicyTable {
             .fill(self.retry_for, |it, limit| it.retry_for(limit.0))
             .time(self.max_hint, B::max_hint)
             .time(self.healthy_after, B::healthy_after)
+            .fill(self.seed, B::seed)
             .fill(self.wait_out, B::wait_out)
             .fill(inner_retries, B::inner_retries)
             .fill(self.ignore_outer_retries.filter(|on| *on), |it, _| it.ignore_outer_retries())
@@ -160,7 +180,7 @@ impl BackoffTable {
             (Kind::Fibonacci, None) => Backoff::fibonacci(first),
             (Kind::Exponential, None) => Backoff::exponential_by(first, self.factor.unwrap_or(2.0)),
         };
-        let adjusts_base = self.kind.is_none() && self.first.is_none() && self.delays.is_none();
+        let adjusts_base = self.kind.is_none() && self.delays.is_none();
         let jitter = self.jitter.map(|jitter| match jitter {
             Spread::None => Jitter::None,
             Spread::Full => Jitter::Full,

@@ -127,7 +127,7 @@ impl Settings {
         let mut policies = Vec::new();
         for (name, table) in self.file.policy.iter().flatten() {
             table.check_alone().map_err(|flaw| self.error_in(name, flaw))?;
-            policies.push((name.as_str(), table.over(&defaults)));
+            policies.push((name.as_str(), table.over(&defaults.under(table.preset))));
         }
         if policies.is_empty() {
             // Also what a file looks like while it is being written.

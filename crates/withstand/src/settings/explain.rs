@@ -251,6 +251,7 @@ fn worst_case(plan: &Plan) -> String {
             tighter(by_count, limit).map_or("no time limit".into(), time)
         }
         (_, Some(limit)) => time(limit),
+        (_, None) if settings.waits_out() => "no time limit".into(),
         (_, None) => format!("no time limit (the waits add up to at most {})", time(waiting)),
     };
     format!(

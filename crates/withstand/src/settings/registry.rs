@@ -159,7 +159,8 @@ impl Registry {
         for (name, new, table) in fresh {
             let (kept, old_table) = old.remove(name).unzip();
             let kept = kept.or_else(|| state.removed.remove(name)?.upgrade().map(Policy));
-            if let Some(kept) = kept.as_ref().filter(|_| old_table.as_ref() != Some(&table)) {
+            let changed = old_table.as_ref() != Some(&table) || self.0.options.customize.is_some();
+            if let Some(kept) = kept.as_ref().filter(|_| changed) {
                 kept.reconfigure(&new);
             }
             state.policies.insert(name.to_owned(), (kept.unwrap_or(new), table));

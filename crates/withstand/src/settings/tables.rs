@@ -97,7 +97,7 @@ pub(super) struct File {
 table! {
     /// A policy.
     PolicyTable {
-        /// The starting point, under `[defaults]` and this table.
+        /// The starting point. What sets it apart from `standard` wins over `[defaults]`.
         preset: Preset,
         /// The most attempts of one call, the first included.
         attempts: Attempts,
@@ -119,6 +119,8 @@ table! {
         inner_retries: Inner,
         /// Retry even when an enclosing policy asks for one attempt.
         ignore_outer_retries: bool,
+        /// Fixes the random seed of the jitter, for tests.
+        seed: u64,
         /// Report to the `metrics` crate. The program needs the feature `metrics`.
         metrics: bool,
         /// The circuit breaker.

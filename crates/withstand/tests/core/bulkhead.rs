@@ -101,3 +101,11 @@ fn threads_never_pass_the_limit_and_a_panic_frees_its_place() {
         .unwrap_err();
     assert_eq!((bulkhead.running(), bulkhead.waiting()), (0, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_leaves_when_it_is_too_late_to_start() {
+    let (policy, bulkhead) = limited(plain(1).retry_for(secs(1)), Bulkhead::builder(1).queue(1));
+    let _place = bulkhead.try_acquire().unwrap();
+    let (result, took) = timed(policy.call(hang)).await;
+    assert_eq!((ending(result), took), ((Stop::RetryFor, 0), secs(1)));
+}

@@ -59,6 +59,13 @@ async fn latency_counts_towards_the_attempts_time_and_a_hang_needs_a_limit() {
     tokio::time::timeout(secs(86_400), hanging.call(|| ready(Answer::Ok(())))).await.unwrap_err();
 }
 
+#[test]
+fn a_blocking_attempt_that_hangs_is_retried() {
+    let builder = plain(3).attempt_timeout(secs(1)).clock(ManualClock::new());
+    let result = meddled(builder, Chaos::builder(0).hangs(1.0)).call_blocking(|| Answer::Ok(()));
+    assert_eq!(ending(result), (Stop::Attempts, 3));
+}
+
 #[tokio::test(start_paused = true)]
 async fn alone_it_gives_the_users_own_error() {
     let chaos = |builder: ChaosBuilder| builder.build().unwrap();

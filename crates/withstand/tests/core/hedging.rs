@@ -2,7 +2,9 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use withstand::{Budget, Bulkhead, Fault, Hedge, Policy, PolicyBuilder, Stop, scope};
+use withstand::{
+    Budget, Bulkhead, Chaos, ChaosBuilder, Fault, Hedge, Policy, PolicyBuilder, Stop, scope,
+};
 
 use crate::support::*;
 
@@ -156,4 +158,51 @@ async fn the_measured_delay_follows_the_service() {
         let ratio = policy.snapshot().hedge_after_seconds.unwrap() / ms(millis).as_secs_f64();
         assert!(ratio > 1.0 && ratio <= 1.25, "{millis} ms: {ratio}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_left_to_the_first_copy_does_not_fall_back() {
+    let (policy, inner, queued) =
+        (hedged().build().unwrap(), plain(1).build().unwrap(), Tries::default());
+    let checkout = || async {
+        tokio::time::sleep(ms(20)).await;
+        let charge = inner.not_idempotent().fallback(|_| _ = queued.next()).on_any_failure();
+        charge.call(|| after(ms(50), Ok(()))).await
+    };
+    policy.call(checkout).await.unwrap();
+    assert_eq!(queued.count(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_copy_frees_its_place_and_its_hint_is_obeyed() {
+    let bulkhead = Bulkhead::builder(2).build().unwrap();
+    let policy = hedged().bulkhead(bulkhead.clone()).attempt_timeout(ms(50)).build().unwrap();
+    let script = [(99, None), (1, Some(Fault::transient().retry_after(secs(30)))), (1, None)];
+    let look = async {
+        tokio::time::sleep(ms(30)).await;
+        bulkhead.running()
+    };
+    let ((winner, _, took), running) = tokio::join!(race(&policy, &script), look);
+    assert!(winner == Ok(3) && took > secs(30) && running == 1, "{took:?} {running}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_losers_carried_work_is_cancelled() {
+    let (policy, mut tasks) = (hedged().build().unwrap(), Vec::new());
+    let call = policy.call(|| {
+        tasks.push(tokio::spawn(scope::carry(async { Policy::new("inner").call(hang).await })));
+        after(ms(if tasks.len() == 1 { 99 } else { 1 }), Ok(()))
+    });
+    call.await.unwrap();
+    assert_eq!(ending(tasks.remove(0).await.unwrap()).0, Stop::Cancelled);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_that_chaos_holds_up_is_hedged() {
+    let meddled = |chaos: ChaosBuilder| hedged().chaos(chaos.build().unwrap()).build().unwrap();
+    let (slow, hanging) =
+        (meddled(Chaos::builder(0).slow(1.0, ms(30))), meddled(Chaos::builder(0).hangs(1.0)));
+    assert_eq!(race(&hanging, &[(1, None), (1, None)]).await, (Ok(2), 2, ms(11)));
+    assert_eq!(race(&slow, &[(1, None), (1, None)]).await, (Ok(2), 2, ms(11)));
+    assert_eq!(race(&slow, &[(1, None), (1, busy())]).await, (Ok(1), 2, ms(31)));
 }

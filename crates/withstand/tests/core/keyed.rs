@@ -73,3 +73,14 @@ fn keys_follow_their_templates_new_settings_and_keep_their_state() {
         assert_eq!(ending(hosts.get(&(attempts + 5)).call_blocking(transient)).1, attempts);
     }
 }
+
+#[test]
+fn a_key_whose_cool_down_is_long_over_does_not_crowd_out_live_ones() {
+    let clock = withstand::ManualClock::new();
+    let hosts =
+        Keyed::<u32>::new(template().variant().clock(clock.clone()).build().unwrap(), 4).unwrap();
+    (0..4).for_each(|key| assert!(hosts.get(&key).call_blocking(transient).is_err()));
+    clock.advance(secs(86_400));
+    (10..13).for_each(|key| drop(hosts.get(&key)));
+    assert_eq!(keys(&hosts), [3, 10, 11, 12]);
+}

@@ -162,3 +162,25 @@ fn calls_on_other_threads_run_through_reloads() {
     });
     assert_eq!(policy.snapshot().bulkhead.map(|it| (it.running, it.waiting)), Some((0, 0)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_half_open_breaker_closes_if_it_has_had_enough_probes_by_the_new_settings() {
+    let (registry, policy) = start("breaker.probes = 3");
+    policy.breaker().unwrap().trip();
+    sleep(secs(9)).await;
+    (0..2).for_each(|_| policy.call_blocking(|| Answer::Ok(())).unwrap());
+    registry.update(&settings("breaker.probes = 2")).unwrap();
+    assert_eq!(policy.breaker().unwrap().state(), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn turns_that_were_promised_stay_taken() {
+    let keys = |per| format!("rate_limit = {{ calls = 1, per = '{per}s', max_wait = '1h' }}");
+    let (registry, policy) = start(&keys(1));
+    let call = || timed(policy.call(|| ready(Answer::Ok(()))));
+    let after_a_reload = async {
+        registry.update(&settings(&keys(2))).unwrap();
+        call().await
+    };
+    assert_eq!(tokio::join!(biased; call(), call(), call(), after_a_reload).3.1, secs(6));
+}

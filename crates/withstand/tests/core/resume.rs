@@ -134,3 +134,52 @@ async fn a_download_that_keeps_being_cut_arrives_whole_inside_spawn() {
     });
     assert!(download.await.unwrap().concat() == file);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_source_that_opens_and_breaks_at_once_is_a_failing_call() {
+    let flapping = |_| ready(Ok(stream::iter([transient().map(|()| 0)])));
+    let recorder = withstand::Recorder::new();
+    let policy =
+        plain(4).breaker(consecutive(1).build().unwrap()).record(&recorder).build().unwrap();
+    for reason in [Stop::Attempts, Stop::BreakerOpen] {
+        assert_eq!(all(policy.resume_from(0, advance).stream(flapping)).await, [Err(reason)]);
+    }
+    assert_eq!(recorder.attempts(), [4, 0]);
+
+    // Made where the policy does not outlive it.
+    let limited =
+        plain(1).unlimited_attempts().deadline(secs(30)).build().unwrap().resume_from(0, advance);
+    assert_eq!(timed(all(limited.stream(flapping))).await, (vec![Err(Stop::Deadline)], ms(29_900)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_opening_that_is_not_idempotent_is_not_repeated() {
+    let policy = plain(4).build().unwrap();
+    for items in [0, 1] {
+        let (script, charges) = ([Some(items); 9], Tries::default());
+        let mut open = scripted(&script);
+        let work = policy.resume_from(0, advance).stream(|from| {
+            policy
+                .not_idempotent()
+                .call_blocking(|| Answer::Ok(()).map(|()| charges.next()))
+                .unwrap();
+            ready(open(from).map(stream::iter))
+        });
+        assert_eq!((all(work).await.pop(), charges.count()), (Some(Err(Stop::NotIdempotent)), 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_watch_that_the_server_closes_goes_on_and_a_slow_opening_is_hedged() {
+    let (policy, openings) =
+        (plain(2).hedge(withstand::Hedge::after(ms(10))).build().unwrap(), Tries::default());
+    let open = |_| async {
+        let number = openings.next();
+        after(secs(if number == 1 { 3600 } else { 0 }), Ok(())).await?;
+        Ok(stream::once(after(secs(30), Ok(())))
+            .filter_map(move |_| ready((number == 9).then_some(Ok(7)))))
+    };
+    let (items, took) =
+        timed(all(policy.resume_from(0, advance).endless().stream(open).take(1))).await;
+    assert_eq!((items, took), (vec![Ok(7)], ms(10) + secs(8 * 30) + ms(700)));
+}

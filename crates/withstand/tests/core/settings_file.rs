@@ -109,6 +109,15 @@ fn an_empty_table_is_the_default_policy_and_presets_are_the_others() {
 }
 
 #[test]
+fn a_policys_preset_wins_over_the_defaults_where_it_has_a_say() {
+    let text = "defaults = { attempts = 2, deadline = '9s', attempt_timeout = '1s' }\npolicy.p.preset = 'batch'";
+    assert_eq!(
+        words(text),
+        PolicyBuilder::batch("p").attempt_timeout(secs(1)).build().unwrap().explain()
+    );
+}
+
+#[test]
 fn a_policy_lies_over_the_defaults_key_by_key() {
     let defaults = "[defaults]\nattempts = 9\ndeadline = '1s'\nbudget = false\nhedge.after = '1ms'\n\
         backoff = { kind = 'linear', first = '1s', max = '2s' }\n\
@@ -127,6 +136,10 @@ fn a_policy_lies_over_the_defaults_key_by_key() {
     same(
         "breaker = false\nhedge = false\nbackoff = '7s'",
         "attempts = 9\ndeadline = '1s'\npreset = 'retry'\nbackoff = '7s'",
+    );
+    assert_eq!(
+        words("policy.p = { attempts = 20, backoff.first = '100ms' }"),
+        words("policy.p.attempts = 20")
     );
     assert!(words("policy.p.backoff.first = '30s'").contains("up to 30s, up to 1m, up to 2m"));
 }

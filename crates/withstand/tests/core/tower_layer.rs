@@ -61,3 +61,24 @@ async fn it_hedges_and_follows_new_settings() {
     policy.reconfigure(&plain(2).hedge(Hedge::after(ms(10))).build().unwrap());
     assert_eq!(timed(service.oneshot(())).await.1, ms(11));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_the_service_was_never_ready_for_had_no_effect_and_is_no_failure() {
+    let policy =
+        plain(2).attempt_timeout(secs(1)).breaker(consecutive(1).build().unwrap()).build().unwrap();
+    let mut busy = ConcurrencyLimitLayer::new(1).layer(service_fn(|()| hang()));
+    let _occupant = busy.ready().await.unwrap().call(());
+    let error = policy.not_idempotent().layer().layer(busy).oneshot(()).await.unwrap_err();
+    assert_eq!(
+        (error.reason(), error.attempts(), error.may_have_run()),
+        (Stop::Attempts, 2, false)
+    );
+    assert_eq!(policy.breaker().unwrap().state(), withstand::State::Closed);
+}
+
+#[tokio::test]
+async fn boxed_errors_are_judged_inside_spawn() {
+    let service = service_fn(|n: u32| ready(Ok::<_, tower::BoxError>(n)));
+    let mut service = plain(2).build().unwrap().by_source().layer().layer(service);
+    assert_eq!(tokio::spawn(async move { service.call(7).await.unwrap() }).await.unwrap(), 7);
+}

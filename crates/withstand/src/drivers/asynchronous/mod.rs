@@ -1,13 +1,13 @@
 //! The driver that waits on a timer.
 
 mod alarm;
+#[cfg(feature = "tower")]
+pub mod layer;
 mod race;
 mod step;
 mod stream;
 #[cfg(feature = "tokio")]
 mod timer_pool;
-#[cfg(feature = "tower")]
-pub mod tower;
 mod vigil;
 
 use std::pin::Pin;

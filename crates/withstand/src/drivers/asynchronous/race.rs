@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::alarm::Alarm;
+use crate::decision::Wait;
 use crate::drivers::run::{Failure, Run};
 use crate::parts::classify::Classifier;
 use crate::parts::fault::Verdict;
@@ -13,7 +14,10 @@ pub(super) struct Race<F, T, E> {
     next_copy: Option<Alarm>,
     /// Each with its attempt number.
     copies: Vec<(u32, Pin<Box<F>>)>,
+    /// Whether there is a first copy outside `copies`.
     first_is_running: bool,
+    /// Chaos holds the first copy back until this rings. Then it joins the others.
+    late_first: Option<(u32, Alarm)>,
     /// What the attempt reports if no copy succeeds.
     failure: Option<Box<Failure<T, E>>>,
 }
@@ -21,7 +25,22 @@ pub(super) struct Race<F, T, E> {
 impl<F: Future<Output = Result<T, E>>, T, E> Race<F, T, E> {
     pub(super) fn new<C, H>(run: &Run<'_, E, C, H>) -> Self {
         let next_copy = Self::alarm(run);
-        Self { next_copy, copies: Vec::new(), first_is_running: true, failure: None }
+        Self {
+            next_copy,
+            copies: Vec::new(),
+            first_is_running: true,
+            late_first: None,
+            failure: None,
+        }
+    }
+
+    /// A race whose first copy starts after `delay` or, without one, hangs.
+    pub(super) fn meddled<C, H>(run: &Run<'_, E, C, H>, delay: Option<Wait>) -> Self {
+        let late = |wait: Wait| Alarm::at(run.decision.plan().clock(), wait.until);
+        Self {
+            late_first: delay.map(|wait| (run.decision.attempts(), late(wait))),
+            ..Self::new(run)
+        }
     }
 
     fn alarm<C, H>(run: &Run<'_, E, C, H>) -> Option<Alarm> {
@@ -39,16 +58,22 @@ impl<F: Future<Output = Result<T, E>>, T, E> Race<F, T, E> {
     ) -> Poll<Result<T, Failure<T, E>>> {
         if let Poll::Ready(result) = first {
             match run.judge(result) {
-                Err(failure) if !is_final(&failure) => self.lose(failure),
+                Err(failure) if !is_final(&failure) => self.lose(run, failure),
                 answer => return Poll::Ready(answer),
             }
+            self.first_is_running = false;
+        }
+        let mut start = |run: &mut Run<'_, E, C, H>, attempt| {
+            (attempt, Box::pin(run.decision.run_hedge(attempt, &mut operation)))
+        };
+        if let Some((attempt, _)) = self.late_first.take_if(|late| late.1.poll(cx).is_ready()) {
+            self.copies.push(start(run, attempt));
             self.first_is_running = false;
         }
         while self.next_copy.as_mut().is_some_and(|alarm| alarm.poll(cx).is_ready()) {
             self.next_copy = run.decision.hedge().and_then(|attempt| {
                 run.count_attempt();
-                self.copies
-                    .push((attempt, Box::pin(run.decision.run_hedge(attempt, &mut operation))));
+                self.copies.push(start(run, attempt));
                 Self::alarm(run)
             });
         }
@@ -63,7 +88,7 @@ impl<F: Future<Output = Result<T, E>>, T, E> Race<F, T, E> {
                 Poll::Ready(Ok(value)) => return Poll::Ready(Ok(value)),
                 Poll::Ready(Err(failure)) => {
                     drop(self.copies.remove(position));
-                    self.lose(failure);
+                    self.lose(run, failure);
                 }
             }
         }
@@ -74,7 +99,8 @@ impl<F: Future<Output = Result<T, E>>, T, E> Race<F, T, E> {
     /// A service that fails gets no more copies. Of the failures, one that can be retried is kept
     /// over one that cannot, since a copy may have failed only for being a copy; then the one with
     /// the longest hint.
-    fn lose(&mut self, failure: Failure<T, E>) {
+    fn lose<C, H>(&mut self, run: &mut Run<'_, E, C, H>, failure: Failure<T, E>) {
+        run.decision.copy_failed(failure.1.hint());
         self.next_copy = None;
         let rank = |failure: &Failure<T, E>| (!is_final(failure), failure.1.hint());
         if self.failure.as_ref().is_none_or(|kept| rank(&failure) >= rank(kept)) {

@@ -52,6 +52,13 @@ impl<F, W, T, E> Step<F, W, T, E> {
         Self { stage: decision.rest_of_wait().map_or(Stage::Idle, waiting), ..Self::new() }
     }
 
+    /// The running operation, unless it has hedges.
+    #[cfg(feature = "tower")]
+    pub(super) fn only_operation(&self, decision: &Decision<'_>) -> Option<&F> {
+        let Stage::Running { operation } = &self.stage else { return None };
+        operation.as_ref().filter(|_| !decision.has_hedged())
+    }
+
     fn enter(self: Pin<&mut Self>, stage: Stage<F, W, T>) {
         let mut this = self.project();
         this.stage.set(stage);
@@ -88,11 +95,14 @@ where
         mut operation: impl FnMut() -> F,
         cx: &mut Context<'_>,
     ) -> Poll<Outcome<T, E>> {
-        let running = matches!(self.stage, Stage::Running { .. });
+        let mut running = matches!(self.stage, Stage::Running { .. });
         if !running {
             let started = matches!(self.stage, Stage::Idle) && run.decision.start_plainly();
-            if !started && let Some(outcome) = ready!(self.as_mut().poll_between(run, None, cx)) {
-                return by_field(Poll::Ready(outcome));
+            if !started {
+                if let Some(outcome) = ready!(self.as_mut().poll_between(run, None, cx)) {
+                    return by_field(Poll::Ready(outcome));
+                }
+                running = matches!(self.stage, Stage::Running { .. });
             }
             run.count_attempt();
         }
@@ -154,7 +164,7 @@ where
 
     /// Goes on after an attempt that failed or, without a `failure`, was cut off.
     #[cold]
-    fn poll_setback<C: Classifier<T, E>, H: Hook<E, Future = W>>(
+    pub(super) fn poll_setback<C: Classifier<T, E>, H: Hook<E, Future = W>>(
         mut self: Pin<&mut Self>,
         run: &mut Run<'_, E, C, H>,
         failure: Option<Failure<T, E>>,
@@ -217,6 +227,12 @@ where
                     Ok(()) => {
                         let Some((mischief, wait)) = run.decision.mischief() else { break };
                         run.count_attempt();
+                        if mischief != Mischief::Fail && run.decision.next_hedge_at().is_some() {
+                            self.as_mut().enter(Stage::Running { operation: None });
+                            let delay = (mischief != Mischief::Hang).then_some(wait);
+                            *self.project().race = Some(Race::meddled(run, delay));
+                            break;
+                        }
                         self.as_mut().enter(Stage::Meddled { mischief, wait });
                         None
                     }

@@ -7,6 +7,7 @@ use futures_core::Stream;
 use pin_project_lite::pin_project;
 
 use super::step::Step;
+use crate::decision::terms::{CANCEL_SAFE, MAY_HEDGE};
 use crate::drivers::hook::{Hook, HookResult};
 use crate::drivers::resume::{Flow, Place, Resume};
 use crate::drivers::run::{Run, Setback};
@@ -14,7 +15,7 @@ use crate::drivers::tokens::Tokens;
 use crate::parts::classify::Classifier;
 use crate::parts::error::Error;
 
-impl<K, A, C, H> Resume<'_, K, A, C, H> {
+impl<K, A, C, H> Resume<K, A, C, H> {
     /// The items, from async sources that `open` makes.
     pub fn stream<S, T, E, F, W>(
         self,
@@ -29,16 +30,8 @@ impl<K, A, C, H> Resume<'_, K, A, C, H> {
         H: Hook<E, Future = W>,
         W: Future<Output: HookResult<E>>,
     {
-        let (run, tokens) = (Run::new(self.call.cancel_safe()), Tokens::default());
-        Resuming {
-            run,
-            place: self.place,
-            open,
-            step: Step::new(),
-            source: None,
-            tokens,
-            ended: false,
-        }
+        let ((run, place), tokens) = (self.start(CANCEL_SAFE | MAY_HEDGE), Tokens::default());
+        Resuming { run, place, open, step: Step::new(), source: None, tokens, ended: false }
     }
 }
 
@@ -96,7 +89,6 @@ where
             };
             match ready!(outcome) {
                 Some(Ok(source)) => {
-                    this.run.decision.opened();
                     this.source.set(Some(source));
                     *this.tokens = Tokens::of(&this.run.decision, false);
                 }

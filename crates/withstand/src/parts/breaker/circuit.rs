@@ -130,6 +130,7 @@ impl Circuit {
         listeners.map(Arc::downgrade).for_each(|gone| policies.retain(|it| !it.ptr_eq(&gone)));
     }
 
+    #[cfg(any(feature = "tokio", feature = "futures-timer"))]
     pub(crate) fn is_closed(&self) -> bool {
         self.board.status().is_closed()
     }

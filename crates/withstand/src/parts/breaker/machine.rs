@@ -130,6 +130,10 @@ impl Machine {
                 let (counts, places) = (Counts::default(), Vec::new());
                 self.enter(Phase::HalfOpen { counts, places, issued: NonZeroU64::MIN });
             }
+            // New settings may ask for fewer probes than have succeeded.
+            Phase::HalfOpen { counts, .. } if counts.successes >= setup.rules.probes.into() => {
+                self.close(setup)
+            }
             Phase::Open { .. } | Phase::HalfOpen { .. } => {}
         }
     }

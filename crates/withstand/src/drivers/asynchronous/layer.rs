@@ -25,7 +25,7 @@ use tower_service::Service;
 
 use super::step::Step;
 use crate::decision::Decision;
-use crate::decision::terms::{CANCEL_SAFE, MAY_HEDGE, NOT_IDEMPOTENT, Terms};
+use crate::decision::terms::{CANCEL_SAFE, MAY_HEDGE, NOT_IDEMPOTENT, Terms, UNSENT};
 use crate::drivers::call::Call;
 use crate::drivers::hook::NoHook;
 use crate::drivers::run::Run;
@@ -108,6 +108,9 @@ impl<S, C: Clone, I: Clone> Layer<S> for PolicyLayer<C, I> {
 /// clone to be ready, within the time limits. So an open breaker answers at once, and a wait
 /// between attempts holds none of the inner service's capacity. To bound how many requests wait,
 /// give the policy a bulkhead.
+///
+/// With a classifier for `BoxError`, `oneshot` in a spawned `async` block meets a
+/// fault of the compiler ("not general enough"). Use `call(request)` there.
 #[derive(Clone, Debug)]
 pub struct PolicyService<S, C = AskError, I = Always> {
     inner: S,
@@ -163,7 +166,19 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
+        let mut this = self.project();
+        let decision = &mut this.run.decision;
+        // Time that ran out while the service was not ready says nothing of what is behind it.
+        if matches!(this.step.only_operation(decision), Some(Attempt::Unready { .. }))
+            && decision.cut_off_at().is_some_and(|end| decision.plan().now() >= end)
+        {
+            decision.terms.flags |= UNSENT;
+            let outcome = this.step.as_mut().poll_setback(this.run, None, cx);
+            this.run.decision.terms.flags &= !UNSENT;
+            if let Some(result) = ready!(outcome) {
+                return Poll::Ready(result);
+            }
+        }
         let attempt = || Attempt::Unready {
             service: this.service.clone(),
             request: Some(this.request.clone()),
