@@ -43,7 +43,9 @@ fn run(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
     };
     let stop = run.until_done()?;
     let Some((ending, output)) = run.last else {
-        run.supervisor.signal().into_iter().for_each(|signal| signals::die_of(signal));
+        if let Some(signal) = run.supervisor.signal() {
+            signals::die_of(signal);
+        }
         return Err("the policy did not let the command start".into());
     };
     let delivered = run.supervisor.unattended(|| output.deliver())?;
@@ -92,9 +94,9 @@ impl Run<'_> {
                     self.notices.count_down(wait.until, |until| self.supervisor.pause(until))
                 }
                 Next::Stop(stopped) => {
-                    self.last
-                        .iter()
-                        .for_each(|(ending, _)| self.notices.gave_up(&stopped, *ending));
+                    if let Some((ending, _)) = &self.last {
+                        self.notices.gave_up(&stopped, *ending);
+                    }
                     return Ok(Some(stopped.reason()));
                 }
             }

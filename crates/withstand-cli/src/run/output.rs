@@ -114,7 +114,9 @@ impl Output {
         loop {
             let length = pipe.read(&mut buffer)?;
             if length == 0 {
-                line.first().into_iter().for_each(|_| self.search(&line));
+                if !line.is_empty() {
+                    self.search(&line);
+                }
                 return Ok(());
             }
             if self.has_patterns() {

@@ -132,7 +132,9 @@ impl Supervisor {
     /// Runs a command that has no pipes, and whose status is not the run's.
     pub fn run_clean_up(&mut self, command: Command, limit: Option<Instant>) -> io::Result<Ending> {
         let ending = self.run(command, limit, |_, _| 0, || true);
-        self.signal.iter_mut().for_each(|(_, reached_command)| *reached_command = false);
+        if let Some((_, reached_command)) = &mut self.signal {
+            *reached_command = false;
+        }
         ending
     }
 
@@ -175,7 +177,9 @@ impl Supervisor {
                 output_ended(this, job) || this.signal.is_some() != signalled
             });
         }
-        terminal.filter(|_| ending == Ending::TimedOut).into_iter().for_each(Terminal::restore);
+        if let Some(terminal) = terminal.filter(|_| ending == Ending::TimedOut) {
+            terminal.restore();
+        }
         self.lost.take().map_or(Ok(ending), Err)
     }
 
@@ -185,13 +189,13 @@ impl Supervisor {
         if job.ending.is_some() && self.watch(job, in_time(Duration::from_millis(200)), gone) {
             return Ok(());
         }
-        job.tree.signal(&[Signal::TERM, Signal::CONT], |_| true);
+        job.tree.signal(Signal::TERM, |_| true);
         if self.watch(job, in_time(self.kill_after), gone) {
             return Ok(());
         }
         // Again and again, since a process may start another just before it is killed.
         for _ in 0..200 {
-            job.tree.signal(&[Signal::KILL], |_| true);
+            job.tree.signal(Signal::KILL, |_| true);
             if self.watch(job, in_time(Duration::from_millis(50)), gone) {
                 return Ok(());
             }
@@ -227,16 +231,19 @@ impl Supervisor {
             limit.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
         match self.events.recv_timeout(patience) {
             Ok(Event::Signal { number: SIGCHLD, .. }) | Err(_) => {}
-            Ok(Event::OutputEnded) => job.into_iter().for_each(|job| job.open_outputs -= 1),
+            Ok(Event::OutputEnded) => {
+                if let Some(job) = job {
+                    job.open_outputs -= 1;
+                }
+            }
             Ok(Event::Lost(error)) => self.lost = Some(error),
             Ok(Event::Signal { number, from_terminal }) => {
                 let running = job.as_deref().filter(|job| job.ending.is_none());
                 let signal = Signal::from_named_raw(number);
                 if matches!(number, SIGUSR1 | SIGUSR2) {
-                    running
-                        .zip(signal)
-                        .into_iter()
-                        .for_each(|(job, it)| _ = kill_process(job.pid, it));
+                    if let Some((job, signal)) = running.zip(signal) {
+                        let _ = kill_process(job.pid, signal);
+                    }
                     return;
                 }
                 self.signal.get_or_insert((number, running.is_some()));
@@ -244,7 +251,7 @@ impl Supervisor {
                 // The terminal has already sent its signal to all of this process's group.
                 let missed_it = |pid| !from_terminal || getpgid(Some(pid)) != Ok(getpgrp());
                 if let Some((job, signal)) = job.zip(signal) {
-                    job.tree.signal(&[signal, Signal::CONT], missed_it);
+                    job.tree.signal(signal, missed_it);
                 }
             }
         }

@@ -36,13 +36,18 @@ impl Tree {
     /// Call before the attempt starts.
     pub fn new() -> Self {
         let everything = Self { spared: HashSet::new() };
-        if reap(|_, _| ()) { Self { spared: everything.members() } } else { everything }
+        if reap(|_, _| ()) {
+            Self { spared: everything.members().into_iter().collect() }
+        } else {
+            everything
+        }
     }
 
-    /// Zombies are included: one whose first thread has ended may still have others.
-    pub fn members(&self) -> HashSet<u32> {
+    /// Parents come before their children. Zombies are included, since one whose first
+    /// thread has ended may still have others.
+    pub fn members(&self) -> Vec<u32> {
         // If none can be listed, the caller finds that they will not end, and says so.
-        let Ok(mut system) = System::new() else { return HashSet::new() };
+        let Ok(mut system) = System::new() else { return Vec::new() };
         let only_ids = ProcessRefreshKind::nothing().without_tasks();
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, only_ids);
         let mut children = HashMap::<u32, Vec<u32>>::new();
@@ -51,12 +56,13 @@ impl Tree {
                 children.entry(parent.as_u32()).or_default().push(pid.as_u32());
             }
         }
-        let (mut members, mut parents) = (HashSet::new(), vec![std::process::id()]);
+        let (mut members, mut parents) = (Vec::new(), vec![std::process::id()]);
         while let Some(parent) = parents.pop() {
             let found = children.remove(&parent).unwrap_or_default();
-            parents.extend(
-                found.into_iter().filter(|pid| !self.spared.contains(pid) && members.insert(*pid)),
-            );
+            for pid in found.into_iter().filter(|pid| !self.spared.contains(pid)) {
+                members.push(pid);
+                parents.push(pid);
+            }
         }
         members
     }
@@ -65,11 +71,16 @@ impl Tree {
         !self.spared.is_empty()
     }
 
-    pub fn signal(&self, signals: &[Signal], include: impl Fn(Pid) -> bool) {
+    /// The processes are stopped meanwhile, so that all get the signal at one moment. Otherwise a
+    /// script could go on to its next line when its child ends, or take a cut pipe for whole.
+    pub fn signal(&self, signal: Signal, include: impl Fn(Pid) -> bool) {
         let members = self.members().into_iter().filter_map(|pid| Pid::from_raw(pid as i32));
-        for pid in members.filter(|pid| include(*pid)) {
-            // It may have ended since it was listed.
-            signals.iter().for_each(|signal| _ = kill_process(pid, *signal));
-        }
+        let members: Vec<_> = members.filter(|pid| include(*pid)).collect();
+        // A process may have ended since it was listed.
+        let send = |pid: &Pid, signal| _ = kill_process(*pid, signal);
+        members.iter().for_each(|pid| send(pid, Signal::STOP));
+        members.iter().for_each(|pid| send(pid, signal));
+        // Children first, so that no parent finds one stopped.
+        members.iter().rev().for_each(|pid| send(pid, Signal::CONT));
     }
 }

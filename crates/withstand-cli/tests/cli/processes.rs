@@ -159,3 +159,11 @@ fn a_stop_pattern_holds_for_an_attempt_that_timed_out() {
     let ran = Folder::new().run(&options, "echo fatal $n; sleep 3600");
     assert_eq!((ran.status, ran.stdout.as_str()), (Some(124), "fatal 1\n"));
 }
+
+#[test]
+fn a_script_does_not_go_on_to_its_next_line_when_it_is_ended() {
+    let folder = Folder::new();
+    let script = "for i in $(seq 30); do (sleep 3600; touch next) & done; wait";
+    assert_eq!(folder.run(&["--deadline", "1s"], script).status, Some(124));
+    assert!(!folder.path("next").exists());
+}

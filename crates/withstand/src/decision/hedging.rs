@@ -59,10 +59,10 @@ impl Decision<'_> {
                 .and_then(|()| {
                     deny(bulkhead.is_some_and(|it| !it.try_enter()), Stop::BulkheadFull)
                 });
-        match passed {
-            Ok(()) if bulkhead.is_some() => self.holds += PLACE,
-            Ok(()) => {}
-            Err(_) => self.plan.budget.iter().for_each(|budget| budget.refund()),
+        match (passed, &self.plan.budget) {
+            (Ok(()), _) if bulkhead.is_some() => self.holds += PLACE,
+            (Err(_), Some(budget)) => budget.refund(),
+            _ => {}
         }
         passed
     }

@@ -55,7 +55,9 @@ impl<'a> Queued<'a> {
 
 impl Drop for Queued<'_> {
     fn drop(&mut self) {
-        self.turn.into_iter().for_each(|turn| self.bulkhead.give_up(turn));
+        if let Some(turn) = self.turn {
+            self.bulkhead.give_up(turn);
+        }
     }
 }
 

@@ -42,7 +42,9 @@ impl<C, H> Call<'_, C, H> {
         let Some(mut first) = Decision::unneeded(&self.policy.0, &self.terms) else {
             return Run::new(self).drive(operation);
         };
-        self.count.iter_mut().for_each(|count| **count = 1);
+        if let Some(count) = &mut self.count {
+            **count = 1;
+        }
         match judge(&mut self.classifier, first.run(0, None, &mut operation)) {
             Ok(value) => Ok(value),
             Err(failure) => by_field(self.go_on(first, failure, operation)),

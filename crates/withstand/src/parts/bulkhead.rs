@@ -193,7 +193,9 @@ impl Bulkhead {
             self.0.served.store(turn.0, Ordering::Release);
             let more = self.running() < line.settings.limit;
             drop(line);
-            waker.into_iter().for_each(Waker::wake);
+            if let Some(waker) = waker {
+                waker.wake();
+            }
             if !more {
                 return;
             }
@@ -236,7 +238,9 @@ impl<'a> BulkheadPlace<'a> {
 impl Drop for BulkheadPlace<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.0.iter().for_each(|bulkhead| bulkhead.leave());
+        if let Some(bulkhead) = &self.0 {
+            bulkhead.leave();
+        }
     }
 }
 

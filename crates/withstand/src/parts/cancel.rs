@@ -34,7 +34,9 @@ struct Follower(Weak<Shared>);
 
 impl Wake for Follower {
     fn wake(self: Arc<Self>) {
-        self.0.upgrade().into_iter().for_each(|shared| CancelToken(shared).cancel());
+        if let Some(shared) = self.0.upgrade() {
+            CancelToken(shared).cancel();
+        }
     }
 }
 

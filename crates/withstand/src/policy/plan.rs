@@ -92,7 +92,9 @@ impl Plan {
     pub(super) fn into_policy(self) -> Policy {
         let mut plan = Arc::new(self);
         // Prepared in place, which spares copying it.
-        Arc::get_mut(&mut plan).into_iter().for_each(Self::prepare);
+        if let Some(plan) = Arc::get_mut(&mut plan) {
+            plan.prepare();
+        }
         Policy(plan)
     }
 

@@ -109,10 +109,14 @@ impl Policy {
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock();
         let old = self.plan();
-        old.circuit().into_iter().for_each(|circuit| circuit.leave_policy(old.listeners()));
+        if let Some(circuit) = old.circuit() {
+            circuit.leave_policy(old.listeners());
+        }
         let new = template.plan().with_state_of(Some(&old)).0;
-        if new.meter().is_none_or(|kept| old.meter().is_none_or(|old| !Arc::ptr_eq(kept, old))) {
-            old.meter().into_iter().for_each(|meter| meter.retire());
+        if let Some(meter) = old.meter()
+            && new.meter().is_none_or(|kept| !Arc::ptr_eq(kept, meter))
+        {
+            meter.retire();
         }
         self.0.successor.0.get_or_init(|| Box::new(ArcSwap::new(Arc::clone(&new)))).store(new);
         self.0.first_attempt.plain.store(false, Ordering::Release);

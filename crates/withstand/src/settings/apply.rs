@@ -47,10 +47,10 @@ impl From<BuildError> for Flaw {
 /// Gives `value` to `setter` if there is one.
 trait Fill: Sized {
     fn fill<T>(self, value: Option<T>, setter: impl FnOnce(Self, T) -> Self) -> Self {
-        value
-            .into_iter()
-            .zip([setter])
-            .fold(self, |builder, (value, setter)| setter(builder, value))
+        match value {
+            Some(value) => setter(self, value),
+            None => self,
+        }
     }
 
     fn time(self, time: Option<Time>, setter: impl FnOnce(Self, Duration) -> Self) -> Self {

@@ -219,7 +219,10 @@ fn check(setup: Setup, steps: Vec<Step>) {
         };
         if !held.is_empty() {
             let (permit, pass) = held.remove(which % held.len());
-            health.into_iter().zip([permit]).for_each(|(health, permit)| permit.record(health));
+            match health {
+                Some(health) => permit.record(health),
+                None => drop(permit),
+            }
             model.finish(pass, health);
         }
     }

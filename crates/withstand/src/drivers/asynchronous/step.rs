@@ -156,7 +156,9 @@ where
             Poll::Ready(Err(failure)) => self.poll_setback(run, Some(failure), cx),
             Poll::Pending => {
                 ready!(this.vigil.poll_cut_off(&run.decision, cx));
-                race.take_error().into_iter().for_each(|error| run.remember(error));
+                if let Some(error) = race.take_error() {
+                    run.remember(error);
+                }
                 self.poll_setback(run, None, cx)
             }
         }

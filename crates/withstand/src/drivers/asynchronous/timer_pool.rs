@@ -48,7 +48,9 @@ impl Relay {
 impl Wake for Relay {
     fn wake(self: Arc<Self>) {
         let waker = self.slot().take();
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }
 }
 

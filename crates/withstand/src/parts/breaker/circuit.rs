@@ -58,7 +58,9 @@ impl Circuit {
         seed: Option<u64>,
     ) -> Self {
         let mut machine = Machine::new(Setup { rules: &rules, clock: &clock });
-        seed.into_iter().for_each(|seed| machine.cool_down.rng.seed(seed));
+        if let Some(seed) = seed {
+            machine.cool_down.rng.seed(seed);
+        }
         let board = Board::new(&machine, &rules, clock.now());
         let seeded = seed.is_some();
         let guarded = Mutex::new(Guarded { machine, rules, audience, seeded, announcing: false });

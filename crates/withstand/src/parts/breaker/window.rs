@@ -133,7 +133,9 @@ impl Tally {
                 if buckets.held.back().is_none_or(|newest| newest.0 != number) {
                     buckets.held.push_back((number, Counts::default()));
                 }
-                buckets.held.back_mut().into_iter().for_each(|newest| newest.1.add(outcome, times));
+                if let Some((_, newest)) = buckets.held.back_mut() {
+                    newest.add(outcome, times);
+                }
             }
             Memory::All => {}
         }
