@@ -118,7 +118,7 @@ impl Case {
         let columns = [1, 2].map(|threads| self.measure(threads));
         println!("\n{:<58}{:>12}{:>12}", self.title, "1 thread", "2 threads");
         for (row, (name, one)) in columns[0].times.iter().enumerate() {
-            println!("  {name:<56}{one:>9.1} ns{:>9.1} ns", columns[1].times[row].1);
+            println!("  {name:<56}{:>12}{:>12}", readable(*one), readable(columns[1].times[row].1));
         }
         let [one, two] = columns.map(|column| column.ratio);
         let label = match self.targets {
@@ -166,6 +166,10 @@ fn fill_a_round<'a>(contender: &Contender, mut load: Load<'a>) -> Load<'a> {
         load.calls *= 2;
     }
     load
+}
+
+fn readable(nanos: f64) -> String {
+    if nanos < 1e5 { format!("{nanos:.1} ns") } else { format!("{:.2} ms", nanos / 1e6) }
 }
 
 fn median(mut samples: Vec<f64>) -> f64 {

@@ -3,6 +3,7 @@
 //! `cargo run --release -p withstand-benches [WORD...]` runs the cases whose titles hold a word.
 
 mod breakers;
+mod commands;
 mod harness;
 mod limits;
 mod policies;
@@ -12,7 +13,13 @@ mod work;
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).collect();
     limits::install_recorder();
-    let cases = [policies::cases(), breakers::cases(), retries::cases(), limits::cases()];
+    let cases = [
+        policies::cases(),
+        breakers::cases(),
+        retries::cases(),
+        limits::cases(),
+        commands::cases(),
+    ];
     for case in cases.into_iter().flatten() {
         if words.is_empty() || words.iter().any(|word| case.title.contains(word)) {
             case.run();

@@ -2,7 +2,9 @@ use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, PoisonError};
+
+use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
 
 use super::{Plan, Policy};
 use crate::parts::build_error::{BuildError, require};
@@ -31,7 +33,8 @@ pub struct Keyed<K>(Arc<Shared<K>>);
 struct Shared<K> {
     template: Policy,
     max_keys: usize,
-    table: RwLock<Table<K>>,
+    /// Each thread reads through a lock of its own, so lookups do not contend.
+    table: ShardedLock<Table<K>>,
 }
 
 #[derive(Debug)]
@@ -64,7 +67,7 @@ impl<K: Eq + Hash> Keyed<K> {
     pub fn new(template: Policy, max_keys: usize) -> Result<Self, BuildError> {
         require(max_keys > 0, "max_keys", "must be at least 1", "Keyed::new(policy, 10_000)")?;
         let table = Table { entries: HashMap::new(), additions: 0, settings: None };
-        Ok(Self(Arc::new(Shared { template, max_keys, table: RwLock::new(table) })))
+        Ok(Self(Arc::new(Shared { template, max_keys, table: ShardedLock::new(table) })))
     }
 
     /// The policy for `key`, made on first use.
@@ -106,7 +109,7 @@ impl<K: Eq + Hash> Keyed<K> {
     }
 
     #[inline]
-    fn read(&self) -> RwLockReadGuard<'_, Table<K>> {
+    fn read(&self) -> ShardedLockReadGuard<'_, Table<K>> {
         self.0.table.read().unwrap_or_else(PoisonError::into_inner)
     }
 
