@@ -5,7 +5,6 @@ use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::process::{Child, ChildStdin, Stdio};
-use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 
@@ -13,8 +12,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use tempfile::SpooledTempFile;
 
+use super::events::{Event, Reporter};
 use super::output::{CHUNK, no_room, spool};
-use super::supervisor::Event;
 
 pub enum Input {
     /// A terminal or another device, which the command reads for itself.
@@ -56,14 +55,14 @@ impl Input {
     }
 
     /// Starts feeding the child. What is new is kept for later attempts if `record` is true.
-    pub fn feed(&self, child: &mut Child, record: bool, events: &Sender<Event>) {
+    pub fn feed(&self, child: &mut Child, record: bool, events: &Reporter) {
         let (Self::Stream(tape), Some(mut pipe)) = (self, child.stdin.take()) else { return };
         let (tape, events) = (Arc::clone(tape), events.clone());
         thread::spawn(move || {
             let played =
                 tape.lock().unwrap_or_else(PoisonError::into_inner).play(&mut pipe, record);
             if let Err(error) = played {
-                let _ = events.send(Event::Lost(io::Error::other(format!(
+                events.send(Event::Lost(io::Error::other(format!(
                     "cannot replay the input: {error}"
                 ))));
                 // Closing the pipe would tell the command that it has had all its input.

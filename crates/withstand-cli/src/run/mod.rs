@@ -1,11 +1,12 @@
 //! `withstand run`: the library's decision, driving a process.
 
+mod events;
 mod input;
 mod launch;
 mod notice;
 mod options;
 mod output;
-mod signals;
+
 mod supervisor;
 mod tree;
 mod verdict;
@@ -44,7 +45,7 @@ fn run(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
     let stop = run.until_done()?;
     let Some((ending, output)) = run.last else {
         if let Some(signal) = run.supervisor.signal() {
-            signals::die_of(signal);
+            events::die_of(signal);
         }
         return Err("the policy did not let the command start".into());
     };
@@ -55,11 +56,11 @@ fn run(options: &Options) -> Result<ExitCode, Box<dyn Error>> {
             Ending::Killed(signal)
         }
         (Ending::Exited(0), _) if stop.is_some() => Ending::Exited(1),
-        (Ending::Exited(0), _) if !delivered => Ending::Killed(signals::SIGPIPE),
+        (Ending::Exited(0), _) if !delivered => Ending::Killed(events::SIGPIPE),
         _ => ending,
     };
     if let Ending::Killed(signal) = status {
-        signals::die_of(signal);
+        events::die_of(signal);
     }
     Ok(ExitCode::from(status.exit_status()))
 }

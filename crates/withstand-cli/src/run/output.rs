@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
@@ -13,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tempfile::SpooledTempFile;
 
 use super::Options;
-use super::supervisor::Event;
+use super::events::{Event, Reporter};
 
 /// What a pipe holds. It is also the longest line that is matched in one piece.
 pub const CHUNK: usize = 64 * 1024;
@@ -85,7 +84,7 @@ impl Output {
     }
 
     /// Starts reading the child's pipes, and returns how many there are.
-    pub fn read(&self, child: &mut Child, events: &Sender<Event>) -> usize {
+    pub fn read(&self, child: &mut Child, events: &Reporter) -> usize {
         let passing = Self { held: None, ..self.clone() };
         let stdout = child.stdout.take().map(|pipe| self.clone().spawn(pipe, io::stdout(), events));
         let stderr = child.stderr.take().map(|pipe| passing.spawn(pipe, io::stderr(), events));
@@ -96,14 +95,14 @@ impl Output {
         self,
         pipe: impl Read + Send + 'static,
         onward: impl AsFd + Send + 'static,
-        events: &Sender<Event>,
+        events: &Reporter,
     ) {
         let events = events.clone();
         thread::spawn(move || {
             let result = Outlet::of(onward.as_fd()).and_then(|onward| self.pump(pipe, onward));
             // With the pipe closed, the command learns for itself that the reader has gone.
             if let Some(error) = result.err().filter(|it| it.kind() != io::ErrorKind::BrokenPipe) {
-                let _ = events.send(Event::Lost(cannot_keep(error)));
+                events.send(Event::Lost(cannot_keep(error)));
             }
             events.send(Event::OutputEnded)
         });

@@ -1,27 +1,16 @@
 //! Runs one process to its end, through time limits and signals.
 
 use std::process::{Child, Command};
-use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use rustix::process::{Pid, Signal, getpgid, getpgrp, kill_process};
 use withstand::CancelToken;
 
+use super::events::{Event, Events, Reporter, SIGUSR1, SIGUSR2};
 use super::launch::{Terminal, spawn};
-use super::signals::{SIGCHLD, SIGUSR1, SIGUSR2, Signals};
 use super::tree::{self, Tree};
 use super::{CANNOT_RUN, NOT_FOUND, TIMED_OUT};
-
-pub enum Event {
-    Signal {
-        number: i32,
-        from_terminal: bool,
-    },
-    OutputEnded,
-    /// Input or output could not be kept, so the attempt must not pass for whole.
-    Lost(io::Error),
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -59,9 +48,7 @@ impl fmt::Display for Ending {
 }
 
 pub struct Supervisor {
-    events: Receiver<Event>,
-    sender: Sender<Event>,
-    signals: Signals,
+    events: Events,
     cancel: CancelToken,
     kill_after: Duration,
     /// The first signal that ended the retrying, and whether the command was running then.
@@ -90,10 +77,9 @@ fn in_time(delay: Duration) -> Option<Instant> {
 
 impl Supervisor {
     pub fn start(cancel: CancelToken, kill_after: Duration) -> io::Result<Self> {
-        let (sender, events) = channel();
-        let signals = Signals::listen(sender.clone())?;
+        let events = Events::listen()?;
         tree::adopt_orphans()?;
-        Ok(Self { events, sender, signals, cancel, kill_after, signal: None, lost: None })
+        Ok(Self { events, cancel, kill_after, signal: None, lost: None })
     }
 
     /// The signal that ended the retrying.
@@ -105,26 +91,24 @@ impl Supervisor {
         self.signal.is_some_and(|(_, reached)| reached)
     }
 
-    /// Takes in a signal that has arrived and not yet been read. Returns whether the retrying goes on.
+    /// Takes in the signals that have arrived. Returns whether the retrying goes on.
     pub fn goes_on(&mut self) -> bool {
-        while self.signal.is_none() && self.signals.have_arrived() {
-            self.take_event(None, None);
-        }
+        self.take_events(None, Some(Instant::now()));
         self.signal.is_none()
     }
 
     /// Does work that can block on a stalled reader, during which a signal ends this process.
     pub fn unattended<R>(&mut self, work: impl FnOnce() -> R) -> R {
-        self.signals.set_fatal(true);
+        self.events.set_fatal(true);
         let result = work();
-        self.signals.set_fatal(false);
+        self.events.set_fatal(false);
         result
     }
 
     /// Waits until `until`. Returns false if a signal ended the retrying first.
     pub fn pause(&mut self, until: Instant) -> bool {
         while self.signal.is_none() && Instant::now() < until {
-            self.take_event(None, Some(until));
+            self.take_events(None, Some(until));
         }
         self.goes_on()
     }
@@ -139,12 +123,13 @@ impl Supervisor {
     }
 
     /// `attach` takes the child's pipes, and returns how many will send [`Event::OutputEnded`].
-    /// `is_wanted` says whether an exit with 0 was a success. Unless the command succeeded, no process that it started outlives this.
+    /// `is_wanted` says whether an exit with 0 was a success. Unless the command succeeded,
+    /// no process that it started outlives this.
     pub fn run(
         &mut self,
         mut command: Command,
         limit: Option<Instant>,
-        attach: impl FnOnce(&mut Child, &Sender<Event>) -> usize,
+        attach: impl FnOnce(&mut Child, &Reporter) -> usize,
         is_wanted: impl FnOnce() -> bool,
     ) -> io::Result<Ending> {
         let (tree, terminal) = (Tree::new(), limit.and_then(|_| Terminal::save()));
@@ -152,7 +137,8 @@ impl Supervisor {
             Ok(child) => child,
             Err(error) => return Ok(Ending::NotStarted(error.kind())),
         };
-        let (pid, open_outputs) = (Pid::from_child(&child), attach(&mut child, &self.sender));
+        let (pid, open_outputs) =
+            (Pid::from_child(&child), attach(&mut child, &self.events.reporter));
         let job = &mut Job { pid, tree, ending: None, open_outputs, has_children: true };
         self.watch(job, limit, |this, job| job.ending.is_some() || this.lost.is_some());
         let mut ending = job.ending.unwrap_or(Ending::TimedOut);
@@ -222,38 +208,40 @@ impl Supervisor {
             if done || limit.is_some_and(|limit| Instant::now() >= limit) {
                 return done;
             }
-            self.take_event(Some(job), limit);
+            self.take_events(Some(job), limit);
         }
     }
 
-    fn take_event(&mut self, job: Option<&mut Job>, limit: Option<Instant>) {
-        let patience =
-            limit.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
-        match self.events.recv_timeout(patience) {
-            Ok(Event::Signal { number: SIGCHLD, .. }) | Err(_) => {}
-            Ok(Event::OutputEnded) => {
-                if let Some(job) = job {
-                    job.open_outputs -= 1;
+    fn take_events(&mut self, mut job: Option<&mut Job>, limit: Option<Instant>) {
+        for event in self.events.wait(limit.map(|it| it.saturating_duration_since(Instant::now())))
+        {
+            match (event, &mut job) {
+                (Event::OutputEnded, Some(job)) => {
+                    job.open_outputs = job.open_outputs.saturating_sub(1)
+                }
+                (Event::OutputEnded, None) => {}
+                (Event::Lost(error), _) => self.lost = Some(error),
+                (Event::Signal { number, from_terminal }, job) => {
+                    self.pass_on(number, from_terminal, job.as_deref())
                 }
             }
-            Ok(Event::Lost(error)) => self.lost = Some(error),
-            Ok(Event::Signal { number, from_terminal }) => {
-                let running = job.as_deref().filter(|job| job.ending.is_none());
-                let signal = Signal::from_named_raw(number);
-                if matches!(number, SIGUSR1 | SIGUSR2) {
-                    if let Some((job, signal)) = running.zip(signal) {
-                        let _ = kill_process(job.pid, signal);
-                    }
-                    return;
-                }
-                self.signal.get_or_insert((number, running.is_some()));
-                self.cancel.cancel();
-                // The terminal has already sent its signal to all of this process's group.
-                let missed_it = |pid| !from_terminal || getpgid(Some(pid)) != Ok(getpgrp());
-                if let Some((job, signal)) = job.zip(signal) {
-                    job.tree.signal(signal, missed_it);
-                }
+        }
+    }
+
+    fn pass_on(&mut self, number: i32, from_terminal: bool, job: Option<&Job>) {
+        let running = job.filter(|job| job.ending.is_none());
+        let Some(signal) = Signal::from_named_raw(number) else { return };
+        if matches!(number, SIGUSR1 | SIGUSR2) {
+            if let Some(job) = running {
+                let _ = kill_process(job.pid, signal);
             }
+            return;
+        }
+        self.signal.get_or_insert((number, running.is_some()));
+        self.cancel.cancel();
+        if let Some(job) = job {
+            // The terminal has already sent its signal to all of this process's group.
+            job.tree.signal(signal, |pid| !from_terminal || getpgid(Some(pid)) != Ok(getpgrp()));
         }
     }
 }

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use withstand::Fault;
 
 use super::Options;
+use super::events::{SIGINT, SIGPIPE};
 use super::output::Matches;
-use super::signals::{SIGINT, SIGPIPE};
 use super::supervisor::Ending;
 
 /// The fault in an attempt, if there is one.
