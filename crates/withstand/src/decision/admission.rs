@@ -186,7 +186,7 @@ impl Decision<'_> {
 
     pub(super) fn spend_token(&self, now: Instant) -> Result<(), Barrier> {
         let Some(budget) = &self.plan.budget else { return Ok(()) };
-        let retries = self.plan.settings.attempts.map_or(0, |attempts| attempts - 1);
+        let retries = self.plan.settings.budgeted_retries();
         budget.spend(budget.clock().now_or(|| now), retries).map_err(|spent| Barrier {
             reason: Stop::Budget,
             // Successes may refill it sooner than the trickle does, so look each second.

@@ -42,7 +42,7 @@ impl Decision<'_> {
         self.credit_budget();
         self.release_places();
         self.measure_latency();
-        if self.history.as_ref().is_some_and(|history| history.hedges > 0) {
+        if self.hedges() > 0 {
             // The losers' carried work cannot be told from the winner's.
             self.frame.end_carried_work();
         }

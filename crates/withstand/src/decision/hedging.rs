@@ -16,17 +16,12 @@ impl Decision<'_> {
     /// When the next copy is due, if there can be one.
     pub(crate) fn next_hedge_at(&self) -> Option<Instant> {
         let hedging = self.plan.hedging()?;
-        let hedges = self.history.as_ref().map_or(0, |history| history.hedges);
+        let hedges = self.hedges();
         let allowed = self.terms.has(MAY_HEDGE) && !self.terms.has(NOT_IDEMPOTENT);
         if !allowed || hedges >= hedging.hedge.copies || self.is_last_attempt() {
             return None;
         }
         Some(after(self.frame.started.get()?, hedging.delay()?.saturating_mul(hedges + 1)))
-    }
-
-    #[cfg(feature = "tower")]
-    pub(crate) fn has_hedged(&self) -> bool {
-        self.attempts() > self.frame.head.attempt()
     }
 
     /// Starts a copy if nothing forbids it, and returns its attempt number.
@@ -53,18 +48,24 @@ impl Decision<'_> {
         deny(self.plan.circuit().is_some_and(|circuit| !circuit.is_closed()), Stop::BreakerOpen)?;
         self.too_late(Some(now), Duration::ZERO).map_or(Ok(()), |(reason, _)| Err(reason))?;
         self.spend_token(now).map_err(|barrier| barrier.reason)?;
-        let (rate_limit, bulkhead) = (self.plan.rate_limit(), self.plan.bulkhead());
-        let passed =
-            deny(rate_limit.is_some_and(|it| it.try_acquire().is_err()), Stop::RateLimited)
-                .and_then(|()| {
-                    deny(bulkhead.is_some_and(|it| !it.try_enter()), Stop::BulkheadFull)
-                });
-        match (passed, &self.plan.budget) {
-            (Ok(()), _) if bulkhead.is_some() => self.holds += PLACE,
-            (Err(_), Some(budget)) => budget.refund(),
-            _ => {}
+        self.pass_limits_at_once().inspect_err(|_| {
+            if let Some(budget) = &self.plan.budget {
+                budget.refund();
+            }
+        })
+    }
+
+    fn pass_limits_at_once(&mut self) -> Result<(), Stop> {
+        if let Some(limit) = self.plan.rate_limit() {
+            limit.try_acquire().map_err(|_| Stop::RateLimited)?;
         }
-        passed
+        if let Some(bulkhead) = self.plan.bulkhead() {
+            if !bulkhead.try_enter() {
+                return Err(Stop::BulkheadFull);
+            }
+            self.holds += PLACE;
+        }
+        Ok(())
     }
 
     /// A copy has failed, and others may still be running.

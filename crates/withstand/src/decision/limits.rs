@@ -1,7 +1,7 @@
 //! The rate limit and the bulkhead, which each attempt must pass.
 
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::admission::{Barrier, Hold, LOOK_SOON};
 use super::{Decision, Wait};
@@ -61,8 +61,7 @@ impl Decision<'_> {
         history.queued = queued;
         let too_late = self.plan.settings.retry_for.map(|limit| after(began, limit.get()));
         let until = tighter(tighter(gives_up, too_late), self.cut_off_at());
-        let until = until.unwrap_or(after(now, Duration::MAX));
-        Err(Hold::Queue(Wait { delay: until.saturating_duration_since(now), until, queued: true }))
+        Err(Hold::Queue(Wait::ending_at(now, until, true)))
     }
 
     /// Gives back whatever the call has in the bulkhead.

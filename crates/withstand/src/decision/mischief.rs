@@ -1,7 +1,5 @@
 //! What chaos does to an attempt that has started, before its operation runs.
 
-use std::time::Duration;
-
 use super::{Decision, Next, Wait};
 use crate::parts::chaos::Mischief;
 use crate::parts::clock::after;
@@ -20,8 +18,7 @@ impl Decision<'_> {
             Mischief::Delay(_) | Mischief::Hang => (Mischief::Hang, cut_off),
         };
         // A test clock must not jump to the end of a hang that has none.
-        let (queued, until) = (until.is_none(), until.unwrap_or(after(now, Duration::MAX)));
-        Some((mischief, Wait { delay: until.saturating_duration_since(now), until, queued }))
+        Some((mischief, Wait::ending_at(now, until, until.is_none())))
     }
 
     /// What follows, or `None` if the operation is to run after all.

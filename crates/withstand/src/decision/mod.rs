@@ -50,6 +50,12 @@ impl Wait {
         Self { delay, until: after(now, delay), queued: false }
     }
 
+    /// A wait until `end` or, without one, for ever.
+    fn ending_at(now: Instant, end: Option<Instant>, queued: bool) -> Self {
+        let until = end.unwrap_or(after(now, Duration::MAX));
+        Self { delay: until.saturating_duration_since(now), until, queued }
+    }
+
     /// This wait on a replaced clock. A test clock must not jump over one that may end early.
     pub(crate) fn on(self, clock: &dyn Clock) -> Sleep {
         if self.queued { clock.wake_at(self.until) } else { clock.sleep_until(self.until) }
@@ -124,7 +130,13 @@ impl<'a> Decision<'a> {
     /// How many attempts have been started, hedges included.
     #[inline]
     pub fn attempts(&self) -> u32 {
-        self.frame.head.attempt().saturating_add(self.history.as_ref().map_or(0, |it| it.hedges))
+        self.frame.head.attempt().saturating_add(self.hedges())
+    }
+
+    /// How many extra copies the latest attempt has had.
+    #[inline]
+    pub(crate) fn hedges(&self) -> u32 {
+        self.history.as_ref().map_or(0, |history| history.hedges)
     }
 
     /// Runs the operation, or a step of it, in the [scope](crate::scope) of the current attempt.

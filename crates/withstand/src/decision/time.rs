@@ -80,7 +80,7 @@ impl Decision<'_> {
         threshold.is_some() && self.attempt_age(self.plan.now()) > threshold
     }
 
-    pub(crate) fn is_cancelled(&self) -> bool {
+    pub(super) fn is_cancelled(&self) -> bool {
         self.terms.cancel.as_ref().is_some_and(CancelToken::is_cancelled)
             || (frame::head().is_restricted() && scope::is_cancelled())
     }

@@ -81,6 +81,11 @@ impl Settings {
         }
     }
 
+    /// The retries of one call that the default budget must hold. Unlimited ones wait it out.
+    pub(crate) fn budgeted_retries(&self) -> u32 {
+        self.attempts.map_or(0, |attempts| attempts - 1)
+    }
+
     // Unlimited attempts are for loops that are meant to keep going, so they change three defaults.
 
     pub(crate) fn waits_out(&self) -> bool {

@@ -149,7 +149,7 @@ fn breaker(plan: &Plan, rules: &Rules) -> String {
 }
 
 fn budget(plan: &Plan) -> Option<String> {
-    let retries = plan.settings.attempts.map_or(0, |attempts| attempts - 1);
+    let retries = plan.settings.budgeted_retries();
     let (tokens, earn, trickle) = plan.budget.as_ref()?.amounts(retries);
     Some(format!("{tokens} retries in store; a success earns {earn}, and each second {trickle}"))
 }

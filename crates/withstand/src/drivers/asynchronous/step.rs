@@ -56,7 +56,7 @@ impl<F, W, T, E> Step<F, W, T, E> {
     #[cfg(feature = "tower")]
     pub(super) fn only_operation(&self, decision: &Decision<'_>) -> Option<&F> {
         let Stage::Running { operation } = &self.stage else { return None };
-        operation.as_ref().filter(|_| !decision.has_hedged())
+        operation.as_ref().filter(|_| decision.hedges() == 0)
     }
 
     fn enter(self: Pin<&mut Self>, stage: Stage<F, W, T>) {
