@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::process::{Child, ChildStdin, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -13,7 +13,7 @@ use rustix::io::retry_on_intr;
 use tempfile::SpooledTempFile;
 
 use super::events::{Event, Reporter};
-use super::output::{CHUNK, no_room, spool};
+use super::output::{CHUNK, lock, no_room, spool};
 
 pub enum Input {
     /// A terminal or another device, which the command reads for itself.
@@ -59,8 +59,7 @@ impl Input {
         let (Self::Stream(tape), Some(mut pipe)) = (self, child.stdin.take()) else { return };
         let (tape, events) = (Arc::clone(tape), events.clone());
         thread::spawn(move || {
-            let played =
-                tape.lock().unwrap_or_else(PoisonError::into_inner).play(&mut pipe, record);
+            let played = lock(&tape).play(&mut pipe, record);
             if let Err(error) = played {
                 events.send(Event::Lost(io::Error::other(format!(
                     "cannot replay the input: {error}"

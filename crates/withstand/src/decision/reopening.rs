@@ -1,6 +1,5 @@
 //! Long-lived work. Opening a source is an attempt, which succeeds when the source makes progress.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Decision, Next, Phase};
@@ -46,7 +45,7 @@ impl Decision<'_> {
         }
         if self.phase == Phase::Finished {
             let had_effect = self.frame.marks().has_effect();
-            self.plan = PlanRef::Owned(Arc::clone(&policy.0), None);
+            self.plan = PlanRef::owned(policy);
             self.restart();
             self.frame.head = Head::of(1);
             if had_effect {

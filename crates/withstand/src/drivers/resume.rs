@@ -1,7 +1,5 @@
 //! Long-lived work, which is opened again from a cursor when it breaks.
 
-use std::sync::Arc;
-
 use super::call::Call;
 use super::hook::{BlockingHook, NoHook};
 use super::run::Run;
@@ -107,7 +105,7 @@ impl<K, A, C, H> Resume<K, A, C, H> {
     /// The run owns its policy, so that the work can be returned from a function.
     pub(super) fn start<E>(mut self, flags: usize) -> (Run<'static, E, C, H>, Place<K, A>) {
         self.terms.flags |= flags | OPENS_SOURCE;
-        let plan = PlanRef::Owned(Arc::clone(&self.place.policy.0), None);
+        let plan = PlanRef::owned(&self.place.policy);
         (Run::of(Decision::new(plan, self.terms), self.classifier, self.hook, None), self.place)
     }
 

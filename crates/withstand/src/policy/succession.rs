@@ -45,6 +45,12 @@ impl Deref for PlanRef<'_> {
 }
 
 impl PlanRef<'_> {
+    /// For a call that outlives its borrow of the policy.
+    #[inline]
+    pub(crate) fn owned(policy: &Policy) -> Self {
+        Self::Owned(Arc::clone(&policy.0), None)
+    }
+
     /// Moves on to the newest settings. Returns whether they have ever been replaced.
     #[inline]
     pub(crate) fn refresh(&mut self) -> bool {

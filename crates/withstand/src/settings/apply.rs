@@ -21,6 +21,13 @@ pub(super) struct Flaw {
     pub(super) message: String,
 }
 
+impl Flaw {
+    /// The names that lead from the top of the file to the key, if it stands in `table`.
+    pub(super) fn path_in<'a>(&'a self, table: &[&'a str]) -> Vec<&'a str> {
+        table.iter().copied().chain(self.key.split('.')).collect()
+    }
+}
+
 fn flaw<T>(key: impl Into<String>, message: &str) -> Result<T, Flaw> {
     Err(Flaw { key: key.into(), message: message.into() })
 }

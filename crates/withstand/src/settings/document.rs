@@ -141,7 +141,7 @@ impl Settings {
     /// Blames the policy's own table, unless the key came from the defaults.
     pub(super) fn error_in(&self, policy: &str, flaw: Flaw) -> SettingsError {
         let depth = |table: &[&str]| {
-            let path: Vec<_> = table.iter().copied().chain(flaw.key.split('.')).collect();
+            let path = flaw.path_in(table);
             self.origin.find(&path).0.saturating_sub(table.len())
         };
         if depth(&["defaults"]) > depth(&["policy", policy]) {
@@ -152,7 +152,7 @@ impl Settings {
     }
 
     fn error_at(&self, table: &[&str], flaw: Flaw) -> SettingsError {
-        let path: Vec<_> = table.iter().copied().chain(flaw.key.split('.')).collect();
+        let path = flaw.path_in(table);
         let mut error = self.origin.error(&flaw.message, self.origin.find(&path).1);
         error.key = Some(path.join("."));
         error

@@ -16,7 +16,6 @@
 use std::fmt;
 use std::future::Ready;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
@@ -137,7 +136,7 @@ where
         let PolicyLayer { policy, terms, classifier, repeat } = &self.layer;
         let mut terms = terms.clone();
         terms.flags |= if repeat.is_idempotent(&request) { 0 } else { NOT_IDEMPOTENT };
-        let decision = Decision::new(PlanRef::Owned(Arc::clone(&policy.0), None), terms);
+        let decision = Decision::new(PlanRef::owned(policy), terms);
         let run = Run::of(decision, classifier.clone(), NoHook, None);
         ResponseFuture { step: Step::new(), run, service: self.inner.clone(), request }
     }
