@@ -142,8 +142,12 @@ mod settings;
 pub use decision::{Decision, Next, Wait};
 #[cfg(any(feature = "tokio", feature = "futures-timer"))]
 pub use drivers::asynchronous::Attempts;
+#[cfg(any(feature = "tokio", feature = "futures-timer"))]
+pub use drivers::asynchronous::driven::{Driven, Operation};
 #[cfg(feature = "tower")]
 pub use drivers::asynchronous::layer;
+#[cfg(feature = "tokio")]
+pub use drivers::asynchronous::timer_pool::PooledTimer;
 pub use drivers::call::Call;
 pub use drivers::fallback::Fallback;
 pub use drivers::hook::{self, Retry};

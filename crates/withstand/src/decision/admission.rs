@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::history::Token;
 use super::limits::HAS_TURN;
-use super::terms::Terms;
+use super::terms::{CANNOT_RESEND, Terms};
 use super::{Decision, Next, Phase, Wait};
 use crate::parts::breaker::{Outcome, Rejected};
 use crate::parts::clock::{Span, Stamp, system_now, tighter};
 use crate::parts::event::EventKind;
 use crate::parts::fault::Verdict;
-use crate::parts::scope::frame::{self, Frame, Head, NO_EFFECTS, SUPPRESSED};
+use crate::parts::scope::frame::{self, Frame, Head, NO_EFFECTS, RESENT, SUPPRESSED};
 use crate::parts::scope::layer;
 use crate::parts::scope::marks::Marks;
 use crate::parts::state::State;
@@ -142,6 +142,9 @@ impl Decision<'_> {
         if self.terms.marks_enclosing() && frame::head().has(NO_EFFECTS) {
             return Err(self.stop((Stop::NotIdempotent, None)));
         }
+        if self.terms.has(CANNOT_RESEND) {
+            return Err(self.stop((Stop::CannotResend, None)));
+        }
         let now = self.history.is_some().then(|| self.now());
         if let Some(cause) = self.too_late(now, Duration::ZERO) {
             return Err(self.stop(cause));
@@ -230,6 +233,10 @@ impl Decision<'_> {
         if let Some(history) = &mut self.history {
             (history.hedges, history.hedge_hint) = (0, None);
             if history.fault.as_ref().is_some_and(|last| last.verdict() != Verdict::Pending) {
+                let adds = self.plan.settings.inner_retries() == InnerRetries::Add;
+                if adds && history.may_have_run {
+                    self.frame.head = self.frame.head.with(RESENT);
+                }
                 self.mark_retry();
             }
         }

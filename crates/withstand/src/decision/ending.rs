@@ -95,7 +95,7 @@ impl Decision<'_> {
 
     fn finish(&mut self, (reason, limit): Cause, retry_after: Option<Duration>) -> Next {
         let cut_off = matches!(self.phase, Phase::Running | Phase::Executing);
-        self.settle();
+        self.settle(matches!((reason, limit), (Stop::Suppressed | Stop::Deadline, None)));
         let inner_effect = self.frame.marks().has_effect();
         let fault = self.history.as_mut().and_then(|history| history.fault.take());
         let may_have_run = cut_off || self.history.as_ref().is_some_and(|h| h.may_have_run);
@@ -130,13 +130,19 @@ impl Decision<'_> {
     }
 
     /// Gives the breaker the last evidence, and the budget a token that was not used.
-    fn settle(&mut self) {
+    fn settle(&mut self, cut_short_from_outside: bool) {
         let phase = std::mem::replace(&mut self.phase, Phase::Finished);
-        let earlier = self.history.as_ref().map_or(Outcome::Excluded, |history| history.evidence);
+        let history = self.history.as_deref();
+        // A retry might have succeeded, so a stranger who prevents it must not harm other callers.
+        let thwarted = history.filter(|it| cut_short_from_outside && it.for_remote_caller);
+        let earlier = history.filter(|_| thwarted.is_none());
+        let earlier = earlier.map_or(Outcome::Excluded, |history| history.evidence);
+        // Retries of timeouts stay paid for: in an overload it is callers' deadlines that end them.
+        let refund = thwarted.is_some_and(|history| !history.timed_out);
         let outcome = match phase {
             Phase::Executing => Outcome::new(Health::Failure, self.attempt_is_slow()),
             Phase::Running if self.attempt_is_slow() => Outcome::new(Health::Failure, true),
-            Phase::Running => earlier,
+            Phase::Running if !refund => earlier,
             _ => {
                 self.refund_token();
                 earlier
@@ -149,7 +155,7 @@ impl Decision<'_> {
     #[cold]
     fn abandon(&mut self) {
         self.frame.end_carried_work();
-        self.settle();
+        self.settle(true);
         self.plan.report(EventKind::Abandoned { attempts: self.attempts() });
     }
 }

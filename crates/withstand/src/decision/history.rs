@@ -4,7 +4,7 @@ use crate::parts::backoff::Cursor;
 use crate::parts::breaker::Outcome;
 use crate::parts::bulkhead::Turn;
 use crate::parts::fault::Fault;
-use crate::parts::scope::frame::Frame;
+use crate::parts::scope::frame::{self, Frame, REMOTE};
 use crate::policy::Plan;
 
 /// What a call remembers once something has gone wrong. A healthy call has none.
@@ -32,6 +32,8 @@ pub(super) struct History {
     pub(super) retried_at_once: bool,
     /// The enclosing attempts have been told that this call retried.
     pub(super) marked_retry: bool,
+    /// A caller in another process has set limits on the call.
+    pub(super) for_remote_caller: bool,
 }
 
 /// How the latest retry stands with the budget.
@@ -61,6 +63,7 @@ impl History {
             timed_out: false,
             retried_at_once: false,
             marked_retry: false,
+            for_remote_caller: frame::head().has(REMOTE),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::admission::Barrier;
 use super::history::{History, Token};
-use super::terms::{CANCEL_SAFE, NOT_IDEMPOTENT, REPEAT_ANYWAY, UNSENT};
+use super::terms::{CANCEL_SAFE, CANNOT_RESEND, NOT_IDEMPOTENT, REPEAT_ANYWAY, UNSENT};
 use super::time::Cause;
 use super::{Decision, Next, Phase};
 use crate::parts::breaker::{Circuit, Outcome, Rejected};
@@ -137,6 +137,7 @@ impl Decision<'_> {
                 Stop::AttemptTimeout
             }
             _ if self.is_last_attempt() => Stop::Attempts,
+            _ if self.terms.has(CANNOT_RESEND) => Stop::CannotResend,
             _ if self.is_suppressed() && verdict != Verdict::Pending => Stop::Suppressed,
             _ if hint.map(Span::new) > Some(settings.max_hint) => {
                 return Some((Stop::HintTooLong, Some(settings.max_hint.get())));
@@ -177,6 +178,9 @@ impl Decision<'_> {
         let at_once =
             verdict == Verdict::Rare && !std::mem::replace(&mut history.retried_at_once, true);
         let backoff = if at_once {
+            Duration::ZERO
+        } else if history.fault.as_ref().is_some_and(Fault::replaces_backoff) {
+            history.backoff.reset();
             Duration::ZERO
         } else {
             history.backoff.next(&self.plan.settings.backoff)

@@ -20,6 +20,8 @@ pub(crate) const FALLBACK_ALWAYS: usize = 64;
 pub(crate) const OPENS_SOURCE: usize = 128;
 /// The running attempt has not reached the service: it is waiting for its turn in this process.
 pub(crate) const UNSENT: usize = 256;
+/// The operation cannot make another attempt.
+pub(crate) const CANNOT_RESEND: usize = 512;
 
 /// What one call asks for, beyond its policy. Each field is one word: the compiler copies smaller
 /// ones in overlapping pieces, which stalls the processor for longer than a healthy call takes.

@@ -5,7 +5,7 @@ use super::hook::Retry;
 use crate::decision::{Decision, Next, Wait};
 use crate::parts::classify::Classifier;
 use crate::parts::error::Error;
-use crate::parts::fault::{Fault, Verdict};
+use crate::parts::fault::Fault;
 use crate::policy::PlanRef;
 
 #[derive(Debug)]
@@ -77,7 +77,7 @@ impl<'a, E, C, H> Run<'a, E, C, H> {
 
     pub(super) fn fail<T>(&mut self, result: Result<T, E>, fault: Fault) -> Setback<T> {
         let held = match result {
-            Ok(value) => (fault.verdict() != Verdict::Pending).then_some(value),
+            Ok(value) => fault.keeps_value().then_some(value),
             Err(error) => {
                 (self.last, self.last_is_fresh) = (Some(error), true);
                 None
@@ -129,8 +129,11 @@ impl<'a, E, C, H> Run<'a, E, C, H> {
 #[inline(always)]
 pub(super) fn judge<T, E>(
     classifier: &mut impl Classifier<T, E>,
-    result: Result<T, E>,
+    mut result: Result<T, E>,
 ) -> Result<T, Failure<T, E>> {
+    if let Err(error) = &mut result {
+        classifier.scrub(error);
+    }
     match (classifier.classify(&result), result) {
         (None, Ok(value)) => Ok(value),
         (fault, result) => Err((result, fault.unwrap_or_else(Fault::declined))),

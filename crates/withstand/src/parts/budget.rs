@@ -207,6 +207,10 @@ impl Default for Budget {
 }
 
 impl Part for Budget {
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     fn fresh(&self) -> Self {
         Self::with(self.settings())
     }

@@ -204,6 +204,10 @@ impl Bulkhead {
 }
 
 impl Part for Bulkhead {
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     fn fresh(&self) -> Self {
         Self::with(self.settings())
     }

@@ -112,6 +112,10 @@ impl Chaos {
 }
 
 impl Part for Chaos {
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     fn fresh(&self) -> Self {
         // Each copy gets its own run of luck, which the seed still fixes.
         let (settings, rng) = &mut *self.0.lock();

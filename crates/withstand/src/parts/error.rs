@@ -199,8 +199,8 @@ impl<E: fmt::Display> fmt::Display for Text<E> {
 
 impl<E: fmt::Debug + fmt::Display> StdError for Text<E> {}
 
-/// An error and its sources, outermost first.
-pub(crate) fn chain<'a>(
+/// An error and its sources, outermost first. It includes the error that an I/O error wraps.
+pub fn chain<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
     // A faulty `source` can lead in a circle.

@@ -56,6 +56,8 @@ struct Judgement {
     forbids_repeat: bool,
     inner_timeout: bool,
     hint: Option<Duration>,
+    replaces_backoff: bool,
+    keeps_value: bool,
     description: SmolStr,
 }
 
@@ -70,6 +72,8 @@ impl Fault {
             forbids_repeat: false,
             inner_timeout: false,
             hint: None,
+            replaces_backoff: false,
+            keeps_value: verdict != Verdict::Pending,
             description,
         }))
     }
@@ -106,10 +110,29 @@ impl Fault {
         self
     }
 
+    /// A hint that is obeyed even if the backoff is longer. The backoff then starts again.
+    pub fn instead_of_backoff(mut self, hint: Duration) -> Self {
+        (self.0.hint, self.0.replaces_backoff) = (Some(hint), true);
+        self
+    }
+
+    /// If retrying stops on this [pending](Self::pending) fault in a value, the caller gets that
+    /// value, as with other verdicts.
+    pub fn keep_value(mut self) -> Self {
+        self.0.keeps_value = true;
+        self
+    }
+
     /// Declares that the attempt had no effect, so that even a call that is not idempotent may be
     /// repeated. Only code that saw the whole attempt can know this.
     pub fn no_effect(mut self) -> Self {
         self.0.may_have_run = false;
+        self
+    }
+
+    /// Takes back [`no_effect`](Self::no_effect), for code that did more around what failed.
+    pub fn possible_effect(mut self) -> Self {
+        self.0.may_have_run = true;
         self
     }
 
@@ -141,8 +164,16 @@ impl Fault {
     /// around it, so it cannot say that there was no effect.
     pub(crate) fn of_inner_call(mut self, forbids_repeat: bool, timed_out: bool) -> Self {
         (self.0.may_have_run, self.0.forbids_repeat) = (true, forbids_repeat);
-        self.0.inner_timeout = timed_out;
+        (self.0.inner_timeout, self.0.replaces_backoff) = (timed_out, false);
         self
+    }
+
+    pub(crate) fn replaces_backoff(&self) -> bool {
+        self.0.replaces_backoff
+    }
+
+    pub(crate) fn keeps_value(&self) -> bool {
+        self.0.keeps_value
     }
 
     pub(crate) fn forbids_repeat(&self) -> bool {

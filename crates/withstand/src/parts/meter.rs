@@ -153,6 +153,7 @@ fn label(reason: Stop) -> &'static str {
         Stop::BulkheadFull => "bulkhead_full",
         Stop::HintTooLong => "hint_too_long",
         Stop::NotIdempotent => "not_idempotent",
+        Stop::CannotResend => "cannot_resend",
         Stop::Suppressed => "suppressed",
         Stop::Cancelled => "cancelled",
         Stop::Hook => "hook",

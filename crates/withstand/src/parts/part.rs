@@ -6,6 +6,9 @@ pub(crate) trait Part: Clone {
     /// Takes the settings of `other`, and keeps its own state.
     fn take_settings(&self, other: &Self);
 
+    /// Whether the two share their state.
+    fn is(&self, other: &Self) -> bool;
+
     /// The part that follows `old` when a policy takes the settings of `template`.
     fn succeeding(old: Option<&Self>, template: Option<&Self>) -> Option<Self> {
         let (template, Some(old)) = (template?, old) else { return template.map(Self::fresh) };

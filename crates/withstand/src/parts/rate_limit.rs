@@ -204,6 +204,10 @@ impl RateLimit {
 }
 
 impl Part for RateLimit {
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     fn fresh(&self) -> Self {
         Self::with(self.pace(), self.0.clock.clone())
     }

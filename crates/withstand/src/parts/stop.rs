@@ -38,6 +38,8 @@ pub enum Stop {
     /// The call, or one inside it, is not idempotent and may have run; or it is not idempotent
     /// and was made inside a hedge.
     NotIdempotent,
+    /// The request cannot be sent again, because its body was too large to keep.
+    CannotResend,
     /// An enclosing call does the retrying.
     Suppressed,
     /// The call was cancelled.
@@ -136,6 +138,7 @@ impl Stopped {
             Stop::BulkheadFull => ("too many calls are running", "bulkhead"),
             Stop::HintTooLong => ("the server asked for too long a wait", "max_hint"),
             Stop::NotIdempotent => ("the call cannot be repeated safely", "not_idempotent"),
+            Stop::CannotResend => ("the request is too large to send again", "replay_limit"),
             Stop::Suppressed => ("an enclosing call does the retrying", "inner_retries"),
             Stop::Cancelled => ("the call was cancelled", "cancel_on"),
             Stop::Hook => ("the hook failed", "before_retry"),

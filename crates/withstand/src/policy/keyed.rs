@@ -90,6 +90,32 @@ impl<K: Eq + Hash> Keyed<K> {
         self.get_or_add(key.to_owned().into())
     }
 
+    /// `variant`, with the breaker, budget and limits of `key` wherever it shares the template's.
+    ///
+    /// ```
+    /// use withstand::{Keyed, Policy, State};
+    ///
+    /// let template = Policy::new("crawler");
+    /// let once = template.variant().attempts(1).build()?;
+    /// let hosts = Keyed::<String>::new(template, 10_000)?;
+    /// hosts.get("a.example").breaker().unwrap().open();
+    /// assert_eq!(hosts.get_variant("a.example", &once).breaker().unwrap().state(), State::Open);
+    /// assert_eq!(hosts.get_variant("b.example", &once).breaker().unwrap().state(), State::Closed);
+    /// # Ok::<(), withstand::BuildError>(())
+    /// ```
+    pub fn get_variant<Q>(&self, key: &Q, variant: &Policy) -> Policy
+    where
+        K: Borrow<Q>,
+        Q: Eq + Hash + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        variant.plan().with_parts_swapped(&self.0.template.plan(), &self.get(key).plan())
+    }
+
+    /// The policy whose settings each key gets.
+    pub fn template(&self) -> &Policy {
+        &self.0.template
+    }
+
     /// How many keys have a policy now.
     pub fn len(&self) -> usize {
         self.read().entries.len()

@@ -8,6 +8,7 @@ mod snapshot;
 mod succession;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use builder::PolicyBuilder;
 pub use keyed::Keyed;
@@ -19,6 +20,7 @@ pub(crate) use succession::PlanRef;
 
 use crate::parts::breaker::Breaker;
 use crate::parts::budget::Budget;
+use crate::parts::clock::Span;
 
 /// How calls to one service are retried, limited and cut off. It serves any operation, blocking or
 /// async.
@@ -91,6 +93,11 @@ impl Policy {
     /// The name in logs and errors.
     pub fn name(&self) -> &str {
         &self.0.name
+    }
+
+    /// The limit on a whole call, if there is one.
+    pub fn deadline(&self) -> Option<Duration> {
+        self.plan().settings.deadline.map(Span::get)
     }
 
     /// The breaker, if there is one.

@@ -90,6 +90,27 @@ impl Plan {
         }
         plan.into_policy()
     }
+
+    /// This plan, with the parts of `new` in place of those that it shares with `old`.
+    pub(super) fn with_parts_swapped(&self, old: &Plan, new: &Plan) -> Policy {
+        fn swap<P: Part>(own: &mut Option<P>, old: Option<&P>, new: Option<&P>) {
+            if own.as_ref().zip(old).is_some_and(|(own, old)| own.is(old)) {
+                *own = new.cloned();
+            }
+        }
+        let mut plan = self.clone();
+        swap(&mut plan.breaker, old.breaker.as_ref(), new.breaker.as_ref());
+        swap(&mut plan.budget, old.budget.as_ref(), new.budget.as_ref());
+        if plan.extras.is_some() {
+            let extras = plan.extras_mut();
+            swap(&mut extras.rate_limit, old.rate_limit(), new.rate_limit());
+            swap(&mut extras.bulkhead, old.bulkhead(), new.bulkhead());
+            if extras.meter.as_ref().zip(old.meter()).is_some_and(|(a, b)| Arc::ptr_eq(a, b)) {
+                extras.meter = new.meter().cloned();
+            }
+        }
+        plan.into_policy()
+    }
 }
 
 impl Policy {

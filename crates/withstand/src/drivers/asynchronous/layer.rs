@@ -13,8 +13,6 @@
 //! # }
 //! ```
 
-use std::fmt;
-use std::future::Ready;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -22,15 +20,13 @@ use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::step::Step;
-use crate::decision::Decision;
-use crate::decision::terms::{CANCEL_SAFE, MAY_HEDGE, NOT_IDEMPOTENT, Terms, UNSENT};
+use super::driven::{Driven, Operation};
+use crate::decision::terms::{NOT_IDEMPOTENT, Terms};
 use crate::drivers::call::Call;
 use crate::drivers::hook::NoHook;
-use crate::drivers::run::Run;
 use crate::parts::classify::{AskError, Classifier};
 use crate::parts::error::Error;
-use crate::policy::{PlanRef, Policy};
+use crate::policy::Policy;
 
 impl Policy {
     /// A layer that runs each request as a call, which means that it must be safe to repeat. For a
@@ -43,10 +39,9 @@ impl Policy {
 impl<C> Call<'_, C, NoHook> {
     /// [`Policy::layer`], with these options for every request.
     pub fn layer(self) -> PolicyLayer<C> {
-        let terms = Terms { flags: self.terms.flags | CANCEL_SAFE | MAY_HEDGE, ..self.terms };
         PolicyLayer {
             policy: self.policy.clone(),
-            terms,
+            terms: self.terms,
             classifier: self.classifier,
             repeat: Always,
         }
@@ -125,7 +120,7 @@ where
 {
     type Response = S::Response;
     type Error = Error<S::Error>;
-    type Future = ResponseFuture<S, R, S::Future, S::Response, S::Error, C>;
+    type Future = Driven<Resending<S, R>, C>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         Poll::Ready(Ok(()))
@@ -136,89 +131,71 @@ where
         let PolicyLayer { policy, terms, classifier, repeat } = &self.layer;
         let mut terms = terms.clone();
         terms.flags |= if repeat.is_idempotent(&request) { 0 } else { NOT_IDEMPOTENT };
-        let decision = Decision::new(PlanRef::owned(policy), terms);
-        let run = Run::of(decision, classifier.clone(), NoHook, None);
-        ResponseFuture { step: Step::new(), run, service: self.inner.clone(), request }
+        let operation = Resending { service: self.inner.clone(), request };
+        Driven::new(policy, terms, classifier.clone(), operation)
+    }
+}
+
+/// The operation of a [`PolicyService`]: a clone of the request, to a clone of the service.
+#[derive(Debug)]
+pub struct Resending<S, R> {
+    service: S,
+    request: R,
+}
+
+impl<S: Service<R> + Clone, R: Clone> Operation for Resending<S, R> {
+    type Value = S::Response;
+    type Error = S::Error;
+    type Attempt = Sending<S, R, S::Future>;
+
+    #[inline]
+    fn attempt(&mut self) -> Self::Attempt {
+        Sending::new(self.service.clone(), self.request.clone())
+    }
+
+    fn is_queued(attempt: &Self::Attempt) -> bool {
+        attempt.is_queued()
     }
 }
 
 pin_project! {
-    /// The future of a [`PolicyService`].
-    pub struct ResponseFuture<S, R, F, T, E, C> {
+    /// One attempt on a tower service: it waits for the service to be ready, and calls it.
+    #[derive(Debug)]
+    pub struct Sending<S, R, F> {
+        unready: Option<(S, R)>,
         #[pin]
-        step: Step<Attempt<S, R, F>, Ready<()>, T, E>,
-        run: Run<'static, E, C, NoHook>,
-        service: S,
-        request: R,
+        response: Option<F>,
     }
 }
 
-impl<S, R, F, T, E, C> Future for ResponseFuture<S, R, F, T, E, C>
+impl<S, R, F> Sending<S, R, F> {
+    /// Nothing is sent until it is polled.
+    #[inline]
+    pub fn new(service: S, request: R) -> Self {
+        Self { unready: Some((service, request)), response: None }
+    }
+
+    /// Whether the service has yet to take the request.
+    #[inline]
+    pub fn is_queued(&self) -> bool {
+        self.unready.is_some()
+    }
+}
+
+impl<S: Service<R, Future = F>, R, F> Future for Sending<S, R, F>
 where
-    R: Clone,
-    S: Service<R, Future = F> + Clone,
-    S::Error: Into<E>,
-    F: Future<Output = Result<T, E>>,
-    C: Classifier<T, E>,
+    F: Future<Output = Result<S::Response, S::Error>>,
 {
-    type Output = Result<T, Error<E>>;
+    type Output = F::Output;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let decision = &mut this.run.decision;
-        // Time that ran out while the service was not ready says nothing of what is behind it.
-        if matches!(this.step.only_operation(decision), Some(Attempt::Unready { .. }))
-            && decision.cut_off_at().is_some_and(|end| decision.plan().now() >= end)
-        {
-            decision.terms.flags |= UNSENT;
-            let outcome = this.step.as_mut().poll_setback(this.run, None, cx);
-            this.run.decision.terms.flags &= !UNSENT;
-            if let Some(result) = ready!(outcome) {
-                return Poll::Ready(result);
-            }
+        if let Some((service, _)) = this.unready {
+            ready!(service.poll_ready(cx))?;
+            let call = |(mut service, request): (S, R)| service.call(request);
+            this.response.set(this.unready.take().map(call));
         }
-        let attempt = || Attempt::Unready {
-            service: this.service.clone(),
-            request: Some(this.request.clone()),
-        };
-        this.step.poll_call(this.run, attempt, cx)
-    }
-}
-
-impl<S, R, F, T, E, C> fmt::Debug for ResponseFuture<S, R, F, T, E, C> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseFuture").finish_non_exhaustive()
-    }
-}
-
-pin_project! {
-    #[project = Attempting]
-    enum Attempt<S, R, F> {
-        Unready { service: S, request: Option<R> },
-        Called { #[pin] response: F },
-    }
-}
-
-impl<S, R, F, T, E> Future for Attempt<S, R, F>
-where
-    S: Service<R, Future = F>,
-    S::Error: Into<E>,
-    F: Future<Output = Result<T, E>>,
-{
-    type Output = Result<T, E>;
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        loop {
-            let response = match self.as_mut().project() {
-                Attempting::Called { response } => return response.poll(cx),
-                Attempting::Unready { service, request } => {
-                    ready!(service.poll_ready(cx)).map_err(Into::into)?;
-                    service.call(request.take().expect("polled after completion"))
-                }
-            };
-            self.set(Self::Called { response });
-        }
+        this.response.as_pin_mut().map_or(Poll::Pending, |response| response.poll(cx))
     }
 }

@@ -1,13 +1,14 @@
 //! The driver that waits on a timer.
 
 mod alarm;
+pub(crate) mod driven;
 #[cfg(feature = "tower")]
 pub mod layer;
 mod race;
 mod step;
 mod stream;
 #[cfg(feature = "tokio")]
-mod timer_pool;
+pub(crate) mod timer_pool;
 mod vigil;
 
 use std::pin::Pin;

@@ -53,7 +53,6 @@ impl<F, W, T, E> Step<F, W, T, E> {
     }
 
     /// The running operation, unless it has hedges.
-    #[cfg(feature = "tower")]
     pub(super) fn only_operation(&self, decision: &Decision<'_>) -> Option<&F> {
         let Stage::Running { operation } = &self.stage else { return None };
         operation.as_ref().filter(|_| decision.hedges() == 0)

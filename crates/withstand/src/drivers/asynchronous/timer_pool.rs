@@ -23,6 +23,7 @@ thread_local! {
     static IDLE: RefCell<Vec<Box<Timer>>> = const { RefCell::new(Vec::new()) };
 }
 
+#[derive(Debug)]
 struct Timer {
     runtime: runtime::Id,
     sleep: Pin<Box<Sleep>>,
@@ -36,7 +37,7 @@ struct Timer {
 }
 
 /// Wakes whichever task has the timer now. An idle timer keeps no task alive.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Relay(Mutex<Option<Waker>>);
 
 impl Relay {
@@ -54,11 +55,15 @@ impl Wake for Relay {
     }
 }
 
-pub(super) struct PooledTimer(Option<Box<Timer>>);
+/// A tokio timer for a time limit that is seldom reached. It costs a fraction of a `Sleep` to set
+/// and to drop, and is `Unpin`.
+#[derive(Debug)]
+pub struct PooledTimer(Option<Box<Timer>>);
 
 impl PooledTimer {
+    /// A timer that rings at `due`. It panics outside a tokio runtime.
     #[inline]
-    pub(super) fn new(due: Instant) -> Self {
+    pub fn new(due: Instant) -> Self {
         let runtime = Handle::current().id();
         let idle = IDLE.try_with(|idle| idle.borrow_mut().pop()).ok().flatten();
         let mut timer = match idle {
@@ -70,8 +75,9 @@ impl PooledTimer {
         Self(Some(timer))
     }
 
+    /// Ready once it is due.
     #[inline]
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let Some(timer) = &mut self.0 else { return Poll::Ready(()) };
         // Stored first: if the timer fires after the check below, the relay has the waker.
         let _old = timer.relay.slot().replace(cx.waker().clone());

@@ -109,6 +109,10 @@ impl Default for Breaker {
 }
 
 impl Part for Breaker {
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     fn fresh(&self) -> Self {
         Self(Arc::new(self.0.fresh()))
     }

@@ -52,6 +52,10 @@ impl<T, E, C: Classifier<T, E>, F: FnMut(&T) -> Option<Fault>> Classifier<T, E> 
     fn as_error(&self) -> Option<AsError<E>> {
         self.0.as_error()
     }
+
+    fn scrub(&self, error: &mut E) {
+        self.0.scrub(error);
+    }
 }
 
 /// The classifier of [`until`](crate::Call::until).
@@ -66,6 +70,10 @@ impl<T, E, C: Classifier<T, E>, F: FnMut(&T) -> bool> Classifier<T, E> for Until
 
     fn as_error(&self) -> Option<AsError<E>> {
         self.0.as_error()
+    }
+
+    fn scrub(&self, error: &mut E) {
+        self.0.scrub(error);
     }
 }
 
@@ -84,6 +92,10 @@ impl<T, E: Display, C: Classifier<T, E>> Classifier<T, E> for ErrorText<C> {
     fn as_error(&self) -> Option<AsError<E>> {
         self.0.as_error()
     }
+
+    fn scrub(&self, error: &mut E) {
+        self.0.scrub(error);
+    }
 }
 
 /// The classifier of [`with_source`](crate::Call::with_source).
@@ -98,5 +110,9 @@ impl<T, E: StdError + 'static, C: Classifier<T, E>> Classifier<T, E> for WithSou
 
     fn as_error(&self) -> Option<AsError<E>> {
         Some(|error| error)
+    }
+
+    fn scrub(&self, error: &mut E) {
+        self.0.scrub(error);
     }
 }

@@ -13,7 +13,7 @@ use std::error::Error as StdError;
 pub use adapters::{ErrorText, OnError, OnValue, RetryAll, Until, When, WithSource};
 pub use source_chain::{BySource, DynError};
 
-pub use super::error::AsError;
+pub use super::error::{AsError, chain};
 use super::fault::Fault;
 
 /// An error that knows whether it is worth retrying.
@@ -67,6 +67,10 @@ pub trait Classifier<T, E> {
     fn as_error(&self) -> Option<AsError<E>> {
         None
     }
+
+    /// Takes secrets out of an error, before it is judged or kept.
+    #[inline]
+    fn scrub(&self, _error: &mut E) {}
 }
 
 impl<T, E, F: FnMut(&Result<T, E>) -> Option<Fault>> Classifier<T, E> for F {

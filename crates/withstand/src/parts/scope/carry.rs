@@ -70,7 +70,7 @@ impl Captured {
             }
         }
 
-        if self.head.attempt() == 0 {
+        if self.layers.is_empty() {
             return work();
         }
         layer::with_stack(|stack| stack.extend_from_slice(&self.layers));

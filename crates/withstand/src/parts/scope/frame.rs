@@ -24,7 +24,13 @@ const OWNS_LAYER: u64 = 16;
 pub(super) const CARRIED: u64 = 32;
 /// This is a hedge, in which a call that is not idempotent must not run.
 pub(crate) const NO_EFFECTS: u64 = 64;
-pub(super) const INHERITED: u64 = SUPPRESSED | NO_EFFECTS | LIMITED | LAYERED;
+/// The innermost attempt repeats one that may have reached the service.
+pub(crate) const RESENT: u64 = 128;
+/// A caller in another process has set a limit, or suppressed retries.
+pub(crate) const REMOTE: u64 = 256;
+/// The innermost frame is a request being served, not an attempt.
+pub(super) const SERVING: u64 = 512;
+pub(super) const INHERITED: u64 = SUPPRESSED | NO_EFFECTS | REMOTE | LIMITED | LAYERED;
 
 /// An attempt's number, which is 0 outside any call, and the flags above, in one word.
 #[derive(Clone, Copy, Debug, Default)]
@@ -111,7 +117,7 @@ pub(crate) fn mark(marks: Marks) {
 /// The link of the innermost frame, made on first use. A carried frame needs none of its own.
 pub(super) fn link() -> Option<Arc<Link>> {
     let head = head();
-    if head.attempt() == 0 || head.has(CARRIED) {
+    if (head.attempt() == 0 && !head.has(SERVING)) || head.has(CARRIED) {
         return None;
     }
     layer::with_stack(|stack| {

@@ -21,10 +21,12 @@ mod carry;
 pub(crate) mod frame;
 pub(crate) mod layer;
 pub(crate) mod marks;
+mod remote;
 
 use std::time::Duration;
 
 pub use carry::{carry, carry_blocking};
+pub use remote::{Remote, Serving};
 
 use super::cancel::CancelToken;
 use super::clock::tighter;
@@ -40,10 +42,20 @@ pub fn attempt() -> Option<u32> {
 ///
 /// A blocking operation is never interrupted, so it should pass this on, to a socket's timeout say.
 /// The time is zero once the limit has passed, which the standard library's sockets refuse.
+#[inline]
 pub fn remaining() -> Option<Duration> {
+    if !frame::head().is_restricted() {
+        return None;
+    }
     let mut nearest = frame::limit().map(frame::Limit::remaining);
     layer::for_each(|layer| nearest = tighter(nearest, layer.remaining()));
     nearest
+}
+
+/// What to tell another process that this attempt calls, so that its work keeps to this scope.
+#[inline]
+pub fn to_remote() -> Remote {
+    Remote { retried: frame::head().has(frame::SUPPRESSED | frame::RESENT), time_left: remaining() }
 }
 
 /// Whether this call, or one around it, has been cancelled.

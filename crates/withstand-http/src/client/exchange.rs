@@ -1,0 +1,130 @@
+//! A request as an operation that a policy can drive.
+
+use std::ops::Deref;
+use std::time::Duration;
+
+use http::HeaderMap;
+use tokio::time::Instant;
+use withstand::classify::AsError;
+use withstand::{Classifier, Driven, Fault, Operation, Policy, scope};
+
+use super::attempt::{Answered, Attempt, Failed, Reply};
+use super::error::TransportError;
+use super::headers::Headers;
+use super::replay::{Body, Replay};
+use crate::rules::{Repeat, RequestKind, Rules};
+use crate::wire;
+
+/// A client, and all of a request but its headers and body.
+pub trait Transport {
+    type Reply: Reply;
+    type Sent: Future<Output = Result<Self::Reply, Failed>>;
+
+    fn send(&mut self, headers: HeaderMap, body: Body) -> Self::Sent;
+
+    /// See [`Operation::is_queued`].
+    fn is_queued(_sent: &Self::Sent) -> bool {
+        false
+    }
+}
+
+/// `P` points to the rules: by reference where the client allows that.
+pub struct Exchange<T, P> {
+    transport: T,
+    rules: P,
+    request: RequestKind,
+    headers: Headers,
+    body: Replay,
+    /// gRPC's timeout covers the response's body too, so it is told of deadlines, but not of the
+    /// attempt timeout. This is the deadline, and when the first attempt began.
+    grpc_deadline: Option<(Duration, Option<Instant>)>,
+}
+
+pub(crate) type Exchanging<T, P> = Driven<Exchange<T, P>, AlreadyJudged>;
+
+impl<T: Transport, P: Deref<Target = Rules> + Clone> Exchange<T, P> {
+    #[inline]
+    pub(crate) fn begin(
+        policy: &Policy,
+        rules: P,
+        transport: T,
+        request: RequestKind,
+        headers: HeaderMap,
+        body: Replay,
+    ) -> Exchanging<T, P> {
+        let mut call = policy.classify(AlreadyJudged);
+        call = match request.repeat {
+            Repeat::Freely => call,
+            Repeat::UnderKey => call.fresh_key(),
+            Repeat::IfUnsent => call.not_idempotent(),
+        };
+        let mut grpc_deadline = None;
+        if request.is_grpc {
+            let own = wire::grpc_timeout(&headers);
+            let nearest = [own, policy.deadline(), scope::remaining()].into_iter().flatten().min();
+            grpc_deadline = nearest.map(|deadline| (deadline, None));
+            if let Some(own) = own {
+                call = call.within(own);
+            }
+        }
+        let headers = Headers::new(headers);
+        call.drive(Self { transport, rules, request, headers, body, grpc_deadline })
+    }
+
+    fn write_grpc_scope(&mut self, headers: &mut HeaderMap) {
+        let time_left = self.grpc_deadline.as_mut().map(|(deadline, began)| {
+            deadline.saturating_sub(began.get_or_insert_with(Instant::now).elapsed())
+        });
+        let earlier_attempts = scope::attempt().map_or(0, |attempt| attempt - 1);
+        let scope = scope::Remote { time_left, ..scope::to_remote() };
+        wire::write_grpc_scope(headers, scope, earlier_attempts);
+    }
+}
+
+impl<T: Transport, P: Deref<Target = Rules> + Clone> Operation for Exchange<T, P> {
+    type Value = Answered<T::Reply>;
+    type Error = TransportError;
+    type Attempt = Attempt<T::Sent, T::Reply, P>;
+
+    #[inline]
+    fn attempt(&mut self) -> Self::Attempt {
+        let mut headers = self.headers.next();
+        if self.request.is_grpc {
+            self.write_grpc_scope(&mut headers);
+        } else {
+            wire::write_scope(&mut headers, scope::to_remote());
+        }
+        let (body, upload) = self.body.next();
+        let whole_len = body.len_if_whole();
+        let sent = self.transport.send(headers, body);
+        Attempt::new(sent, self.rules.clone(), self.request, whole_len, upload)
+    }
+
+    #[inline]
+    fn can_resend(&self) -> bool {
+        self.body.can_resend()
+    }
+
+    #[inline]
+    fn is_queued(attempt: &Self::Attempt) -> bool {
+        attempt.sent.as_ref().is_some_and(T::is_queued)
+    }
+}
+
+/// An attempt judges itself, since that can take reading from the response.
+#[derive(Debug)]
+pub struct AlreadyJudged;
+
+impl<R> Classifier<Answered<R>, TransportError> for AlreadyJudged {
+    #[inline]
+    fn classify(&mut self, result: &Result<Answered<R>, TransportError>) -> Option<Fault> {
+        match result {
+            Ok(answered) => answered.fault.clone(),
+            Err(error) => Some(error.fault.clone()),
+        }
+    }
+
+    fn as_error(&self) -> Option<AsError<TransportError>> {
+        Some(|error| error)
+    }
+}

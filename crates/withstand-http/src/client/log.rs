@@ -1,0 +1,269 @@
+//! A streamed body, kept as it passes so that other attempts can send it too.
+//!
+//! Several readers can be at work at once: hedges, and the connection of an attempt that has failed.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Wake, Waker, ready};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::combinators::UnsyncBoxBody;
+use tokio::time::Instant;
+
+use crate::BoxError;
+
+type Source = UnsyncBoxBody<Bytes, BoxError>;
+type Item = Option<Result<Frame<Bytes>, BoxError>>;
+
+/// The least that a frame counts for, so that a stream of tiny ones cannot outgrow the limit.
+const FRAME_COST: usize = size_of::<Piece>();
+
+#[derive(Debug)]
+pub(crate) struct Log {
+    size: SizeHint,
+    state: Mutex<State>,
+    waiters: Arc<Waiters>,
+}
+
+#[derive(Debug)]
+struct State {
+    /// `None` once it has ended.
+    source: Option<Source>,
+    /// The source ended in an error, which is here until a reader has had it.
+    failure: Option<Option<BoxError>>,
+    pieces: VecDeque<Piece>,
+    /// How many pieces before those have been let go.
+    forgotten: usize,
+    /// How many more bytes may be kept. `None` when each piece is let go once it has been read.
+    room: Option<usize>,
+    uploads: Vec<Upload>,
+}
+
+#[derive(Clone, Debug)]
+enum Piece {
+    Data(Bytes),
+    Trailers(Box<HeaderMap>),
+}
+
+/// What one attempt has done with the body.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Upload {
+    mode: Mode,
+    /// A connection has begun to send the request.
+    pub(super) touched: bool,
+    /// It is waiting for the caller's stream, not for the server.
+    pub(super) starved: bool,
+    /// When it last took some bytes, and how many.
+    pub(super) last_taken: Option<(Instant, usize)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Mode {
+    #[default]
+    Running,
+    /// It failed, but the caller may yet get its response. It must not use up the source.
+    Paused,
+    Chosen,
+    Revoked,
+}
+
+/// The source wakes all readers, since the one that polled it last may be gone or stalled.
+#[derive(Debug, Default)]
+struct Waiters(Mutex<Vec<Waker>>);
+
+impl Waiters {
+    fn add(&self, waker: &Waker) {
+        let mut waiters = lock(&self.0);
+        if !waiters.iter().any(|waiter| waiter.will_wake(waker)) {
+            waiters.push(waker.clone());
+        }
+    }
+}
+
+impl Wake for Waiters {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let waiters = std::mem::take(&mut *lock(&self.0));
+        waiters.into_iter().for_each(Waker::wake);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Log {
+    /// `first` is what a first poll of the body gave, and `rest` the body after that.
+    pub(super) fn new(
+        first: Poll<Item>,
+        rest: Option<Source>,
+        size: SizeHint,
+        limit: usize,
+    ) -> Arc<Self> {
+        let mut state = State {
+            source: rest,
+            failure: None,
+            pieces: VecDeque::new(),
+            forgotten: 0,
+            room: (size.lower() <= limit as u64).then_some(limit),
+            uploads: Vec::new(),
+        };
+        if let Poll::Ready(item) = first {
+            state.accept(item);
+        }
+        Arc::new(Self { size, state: Mutex::new(state), waiters: Arc::default() })
+    }
+
+    /// Whether a new reader would get all of the body.
+    pub(super) fn is_whole(&self) -> bool {
+        lock(&self.state).forgotten == 0
+    }
+
+    pub(super) fn open(self: &Arc<Self>) -> (Reader, Lease) {
+        let uploads = &mut lock(&self.state).uploads;
+        let upload = uploads.len();
+        uploads.push(Upload::default());
+        let reader = Reader { log: Arc::clone(self), upload, position: 0, bytes_read: 0 };
+        (reader, Lease { log: Arc::clone(self), upload })
+    }
+}
+
+impl State {
+    fn accept(&mut self, item: Item) {
+        let goes_on = matches!(item, Some(Ok(_)));
+        match item.map(|frame| frame.map(Frame::into_data)) {
+            Some(Ok(Ok(data))) => {
+                self.room = self.room.and_then(|room| room.checked_sub(data.len().max(FRAME_COST)));
+                self.pieces.push_back(Piece::Data(data));
+            }
+            Some(Ok(Err(frame))) => {
+                self.pieces.extend(frame.into_trailers().map(|it| Piece::Trailers(Box::new(it))));
+            }
+            Some(Err(error)) => self.failure = Some(Some(error)),
+            None => {}
+        }
+        self.source.take_if(|source| !goes_on || source.is_end_stream());
+    }
+
+    fn end(&self) -> usize {
+        self.forgotten + self.pieces.len()
+    }
+}
+
+/// One attempt's way through the body.
+#[derive(Debug)]
+pub(super) struct Reader {
+    log: Arc<Log>,
+    upload: usize,
+    position: usize,
+    bytes_read: u64,
+}
+
+impl Reader {
+    pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Item> {
+        // An error, never an end: half a body must not pass for a whole one.
+        let abort = |why: &str| Poll::Ready(Some(Err(why.into())));
+        let state = &mut *lock(&self.log.state);
+        state.uploads[self.upload].touched = true;
+        let mode = state.uploads[self.upload].mode;
+        if mode == Mode::Revoked || self.position < state.forgotten {
+            return abort("another attempt has the request's body");
+        }
+        while self.position == state.end() {
+            let Some(source) = &mut state.source else {
+                return match state.failure.as_mut().map(Option::take) {
+                    Some(Some(error)) => Poll::Ready(Some(Err(error))),
+                    Some(None) => abort("the request's body failed"),
+                    None => Poll::Ready(None),
+                };
+            };
+            self.log.waiters.add(cx.waker());
+            if mode == Mode::Paused {
+                return Poll::Pending;
+            }
+            state.uploads[self.upload].starved = true;
+            let everyone = Waker::from(Arc::clone(&self.log.waiters));
+            let item = ready!(Pin::new(source).poll_frame(&mut Context::from_waker(&everyone)));
+            state.accept(item);
+        }
+        let (frame, len) = match state.pieces[self.position - state.forgotten].clone() {
+            Piece::Data(data) => (Frame::data(data.clone()), data.len()),
+            Piece::Trailers(trailers) => (Frame::trailers(*trailers), 0),
+        };
+        self.position += 1;
+        self.bytes_read += len as u64;
+        let upload = &mut state.uploads[self.upload];
+        (upload.starved, upload.last_taken) = (false, Some((Instant::now(), len)));
+        if state.room.is_none() {
+            state.pieces.drain(..self.position - state.forgotten);
+            state.forgotten = self.position;
+        }
+        Poll::Ready(Some(Ok(frame)))
+    }
+
+    pub(super) fn is_at_end(&self) -> bool {
+        let state = &mut *lock(&self.log.state);
+        // hyper asks this as it writes the request's head, and never reads an empty body.
+        state.uploads[self.upload].touched = true;
+        state.source.is_none() && state.failure.is_none() && self.position == state.end()
+    }
+
+    pub(super) fn size_hint(&self) -> SizeHint {
+        let mut left = SizeHint::new();
+        left.set_lower(self.log.size.lower().saturating_sub(self.bytes_read));
+        if let Some(upper) = self.log.size.upper() {
+            left.set_upper(upper.saturating_sub(self.bytes_read));
+        }
+        left
+    }
+}
+
+/// An attempt's right to read the body. Dropping it ends the upload, unless that was chosen.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    log: Arc<Log>,
+    upload: usize,
+}
+
+impl Lease {
+    pub(super) fn upload(&self) -> Upload {
+        lock(&self.log.state).uploads[self.upload]
+    }
+
+    pub(super) fn source_has_failed(&self) -> bool {
+        lock(&self.log.state).failure.is_some()
+    }
+
+    pub(super) fn pause(&self) {
+        self.change(Mode::Paused);
+    }
+
+    /// The caller gets this attempt's response, so the upload goes on and nothing more is kept.
+    pub(super) fn choose(&self) {
+        self.change(Mode::Chosen);
+        let state = &mut *lock(&self.log.state);
+        state.room = None;
+    }
+
+    fn change(&self, mode: Mode) {
+        let mut state = lock(&self.log.state);
+        let current = &mut state.uploads[self.upload].mode;
+        if *current != Mode::Chosen {
+            *current = mode;
+            drop(state);
+            self.log.waiters.wake_by_ref();
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.change(Mode::Revoked);
+    }
+}

@@ -1,0 +1,265 @@
+//! The policy as a `reqwest-middleware` middleware.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Extensions, HeaderMap, StatusCode};
+use http_body::Frame;
+use reqwest::{Request, Response, ResponseBuilderExt, Url};
+use reqwest_middleware::{ClientWithMiddleware, Error as MiddlewareError, Middleware, Next};
+use withstand::Stop;
+
+use super::{hops, scrub};
+use crate::client::{Body, Error, Exchange, Failed, Remainder, Replay, Reply, Transport};
+use crate::rules::transport::{self, Reached};
+use crate::{BoxError, HttpPolicy};
+
+type Handled = Result<Response, MiddlewareError>;
+
+impl HttpPolicy {
+    /// A reqwest client with this policy.
+    ///
+    /// ```no_run
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let client = withstand_http::HttpPolicy::new("inventory").client()?;
+    /// let stock = client.get("http://127.0.0.1:8080/stock").send().await?.text().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn client(&self) -> reqwest::Result<ClientWithMiddleware> {
+        self.client_from(reqwest::Client::builder())
+    }
+
+    /// [`client`](Self::client), with your own settings for reqwest. To add other middleware, use
+    /// [`prepare`](Self::prepare).
+    pub fn client_from(
+        &self,
+        builder: reqwest::ClientBuilder,
+    ) -> reqwest::Result<ClientWithMiddleware> {
+        let client = self.prepare(builder).build()?;
+        Ok(reqwest_middleware::ClientBuilder::new(client).with(self.clone()).build())
+    }
+
+    /// Gives reqwest this policy's [`connect_timeout`](Self::connect_timeout), turns off its own
+    /// retries, and lets the middleware see its redirects. On a client that was not prepared, a
+    /// POST that fails to connect is not retried, since a redirect may have come first.
+    ///
+    /// ```
+    /// let policy = withstand_http::HttpPolicy::new("inventory");
+    /// let inner = policy.prepare(reqwest::Client::builder().user_agent("shop")).build()?;
+    /// let client = reqwest_middleware::ClientBuilder::new(inner).with(policy).build();
+    /// # Ok::<(), reqwest::Error>(())
+    /// ```
+    pub fn prepare(&self, builder: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
+        let builder = builder.retry(hops::counter());
+        self.rules.connect_timeout.into_iter().fold(builder, |it, limit| it.connect_timeout(limit))
+    }
+
+    async fn exchange(
+        &self,
+        mut request: Request,
+        extensions: &mut Extensions,
+        next: Next<'_>,
+    ) -> Handled {
+        let rules = &*self.rules;
+        let mut headers = std::mem::take(request.headers_mut());
+        let url = request.url().clone();
+        let policy = self.policy_for(Some(url.authority()), extensions);
+        let kind = rules.admit(request.method(), || url.path(), &mut headers, extensions.get());
+        let body = request.body_mut().take();
+        let (method, version) = (request.method().clone(), request.version());
+        let (has_body, timeout) = (body.is_some(), request.timeout().copied());
+        let retried_unseen = AtomicBool::new(false);
+        let shared = Shared { url: &url, extensions, next, retried_unseen: &retried_unseen };
+        let mut original = Some(request);
+        let send = |headers, body| {
+            let mut request = original.take().unwrap_or_else(|| {
+                let mut request = Request::new(method.clone(), url.clone());
+                (*request.version_mut(), *request.timeout_mut()) = (version, timeout);
+                request
+            });
+            *request.headers_mut() = headers;
+            let is_streamed = shared.set_body(&mut request, body, has_body);
+            shared.send(request, is_streamed)
+        };
+        let body = match body {
+            Some(body) => Replay::new(body, rules.replay_limit, false),
+            None => Replay::whole(Bytes::new(), 0),
+        };
+        let call = Exchange::begin(&policy, rules, SendWith(send), kind, headers, body);
+        let (reply, remainder) = call.await.map_err(to_middleware_error)?.choose();
+        *extensions = reply.extensions;
+        Ok(watched(reply.response, url, remainder, rules.silence))
+    }
+}
+
+impl Middleware for HttpPolicy {
+    // As `async_trait` would write it, without a second future around ours.
+    fn handle<'policy, 'extensions, 'next, 'call>(
+        &'policy self,
+        request: Request,
+        extensions: &'extensions mut Extensions,
+        next: Next<'next>,
+    ) -> Pin<Box<dyn Future<Output = Handled> + Send + 'call>>
+    where
+        'policy: 'call,
+        'extensions: 'call,
+        'next: 'call,
+    {
+        Box::pin(self.exchange(request, extensions, next))
+    }
+}
+
+/// What the attempts of one request have in common.
+struct Shared<'a> {
+    url: &'a Url,
+    extensions: &'a Extensions,
+    next: Next<'a>,
+    /// The client has its own retries, and has used them.
+    retried_unseen: &'a AtomicBool,
+}
+
+impl Shared<'_> {
+    /// Returns whether the body is streamed.
+    #[inline]
+    fn set_body(&self, request: &mut Request, body: Body, has_body: bool) -> bool {
+        let body = match body.into_whole() {
+            // reqwest does not retry a stream, so from here on our attempts add to its own.
+            Ok(data) if self.retried_unseen.load(Ordering::Relaxed) => {
+                reqwest::Body::wrap(reqwest::Body::from(data))
+            }
+            Ok(data) => {
+                *request.body_mut() = has_body.then(|| data.into());
+                return false;
+            }
+            Err(stream) => reqwest::Body::wrap(stream),
+        };
+        *request.body_mut() = Some(body);
+        true
+    }
+
+    async fn send(&self, request: Request, is_streamed: bool) -> Result<Replied, Failed> {
+        // Each attempt has its own, so that hedges can run side by side.
+        let mut extensions = self.extensions.clone();
+        let mut hops = usize::from(is_streamed);
+        let result = {
+            let mut sent = self.next.clone().run(request, &mut extensions);
+            poll_fn(|cx| hops::count(&mut hops, || sent.as_mut().poll(cx))).await
+        };
+        match result {
+            Ok(response) => {
+                let is_redirected = hops > 1 || !same_resource(response.url(), self.url);
+                Ok(Replied { response, extensions, is_redirected })
+            }
+            Err(MiddlewareError::Reqwest(mut error)) => {
+                scrub(&mut error);
+                if hops == 0 && transport::judge(&error).1 == Reached::Refusal {
+                    self.retried_unseen.store(true, Ordering::Relaxed);
+                }
+                Err(Failed { error: error.into(), is_direct: hops == 1 && !is_streamed })
+            }
+            Err(error) => Err(Failed { error: error.into(), is_direct: false }),
+        }
+    }
+}
+
+/// A response's URL has no fragment.
+#[inline]
+fn same_resource(response: &Url, request: &Url) -> bool {
+    let rest = request.as_str().strip_prefix(response.as_str());
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('#'))
+}
+
+struct SendWith<F>(F);
+
+impl<F, S> Transport for SendWith<F>
+where
+    F: FnMut(HeaderMap, Body) -> S,
+    S: Future<Output = Result<Replied, Failed>>,
+{
+    type Reply = Replied;
+    type Sent = S;
+
+    #[inline]
+    fn send(&mut self, headers: HeaderMap, body: Body) -> S {
+        self.0(headers, body)
+    }
+}
+
+struct Replied {
+    response: Response,
+    extensions: Extensions,
+    is_redirected: bool,
+}
+
+impl Reply for Replied {
+    fn status(&self) -> StatusCode {
+        self.response.status()
+    }
+
+    fn headers(&self) -> &HeaderMap {
+        self.response.headers()
+    }
+
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let chunk = pin!(self.response.chunk()).poll(cx);
+        chunk.map(|chunk| chunk.map(|data| data.map(Frame::data)).map_err(Into::into).transpose())
+    }
+
+    fn is_redirected(&self) -> bool {
+        self.is_redirected
+    }
+}
+
+/// Puts back what was read ahead, and the limit on silence. reqwest's own `read_timeout` cannot be
+/// that limit, since it also ends a long upload.
+#[inline]
+fn watched(response: Response, url: Url, rest: Remainder, silence: Option<Duration>) -> Response {
+    if rest.is_empty() && (silence.is_none() || response.content_length() == Some(0)) {
+        return response;
+    }
+    let url = if *response.url() == url { url } else { response.url().clone() };
+    let mut response = http::Response::from(response);
+    // The URL survives the conversion only in an extension that nothing but a builder can set.
+    let mut builder = http::Response::builder();
+    if let Some(extensions) = builder.extensions_mut() {
+        std::mem::swap(extensions, response.extensions_mut());
+    }
+    builder = builder.url(url);
+    if let Some(extensions) = builder.extensions_mut() {
+        std::mem::swap(extensions, response.extensions_mut());
+    }
+    response.map(|body| reqwest::Body::wrap(rest.around(body, silence))).into()
+}
+
+/// Another middleware's own error is passed on as it was.
+fn to_middleware_error(error: Error) -> MiddlewareError {
+    let is_foreign = |cause| transport::find::<MiddlewareError>(cause).is_some();
+    if error.reason() != Stop::Declined || error.attempts() > 1 || !is_foreign(&error) {
+        return MiddlewareError::middleware(error);
+    }
+    match error.into_last().map(|last| last.into_cause().downcast()) {
+        Some(Ok(foreign)) => *foreign,
+        _ => unreachable!("it was found above"),
+    }
+}
+
+/// The failure inside an error of the middleware, which tells why the call stopped and whether the
+/// request may have run.
+///
+/// ```
+/// fn needs_checking(error: &reqwest_middleware::Error) -> bool {
+///     withstand_http::failure_in(error).is_some_and(|failure| failure.may_have_run())
+/// }
+/// ```
+pub fn failure_in(error: &MiddlewareError) -> Option<&Error> {
+    match error {
+        MiddlewareError::Middleware(error) => error.downcast_ref(),
+        MiddlewareError::Reqwest(_) => None,
+    }
+}

@@ -1,0 +1,5 @@
+//! Tower layers for servers.
+
+mod scope;
+
+pub use scope::{ScopeFuture, ScopeLayer, ScopeService};

@@ -1,0 +1,103 @@
+//! HTTP/2 can say that a request was not processed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use withstand::Stop;
+
+use crate::support::rpc::Stub;
+use crate::support::*;
+
+#[derive(Clone, Copy)]
+enum Frames {
+    RefuseStream,
+    InternalError,
+    /// A GOAWAY that disowns the stream.
+    GoAwayBefore,
+    /// A GOAWAY that accepts the stream, and then a closed connection.
+    GoAwayAfter,
+    Ok,
+}
+
+/// Speaks just enough HTTP/2 to answer each request with the next of `script`.
+async fn serve_frames(script: &'static [Frames]) -> (String, Arc<AtomicUsize>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (url, count) = (format!("http://{}", listener.local_addr().unwrap()), Arc::default());
+    let counter = Arc::clone(&count);
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            tokio::spawn(converse(stream, script, Arc::clone(&counter)));
+        }
+    });
+    (url, count)
+}
+
+async fn converse(
+    mut peer: TcpStream,
+    script: &[Frames],
+    count: Arc<AtomicUsize>,
+) -> std::io::Result<()> {
+    let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
+        [&[0, 0, payload.len() as u8, kind, flags], &stream.to_be_bytes()[..], payload].concat()
+    };
+    let go_away = |last: u32| frame(7, 0, 0, &[last.to_be_bytes(), [0; 4]].concat());
+    peer.read_exact(&mut [0; 24]).await?;
+    peer.write_all(&[frame(4, 0, 0, &[]), frame(4, 1, 0, &[])].concat()).await?;
+    loop {
+        let (length_and_kind, _flags) = (peer.read_u32().await?, peer.read_u8().await?);
+        let stream = peer.read_u32().await?;
+        peer.read_exact(&mut vec![0; length_and_kind as usize >> 8]).await?;
+        if length_and_kind as u8 != 1 {
+            continue;
+        }
+        let step = script[count.fetch_add(1, Ordering::SeqCst).min(script.len() - 1)];
+        peer.write_all(&match step {
+            Frames::RefuseStream => frame(3, 0, stream, &[0, 0, 0, 7]),
+            Frames::InternalError => frame(3, 0, stream, &[0, 0, 0, 2]),
+            Frames::GoAwayBefore => go_away(stream.saturating_sub(2)),
+            Frames::GoAwayAfter => go_away(stream),
+            // The byte is `:status: 200`.
+            Frames::Ok => frame(1, 5, stream, &[0x88]),
+        })
+        .await?;
+        if matches!(step, Frames::GoAwayAfter) {
+            peer.shutdown().await?;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_post_is_resent_only_if_the_server_disowns_it() {
+    const SCRIPTS: [(&[Frames], usize); 4] = [
+        (&[Frames::RefuseStream, Frames::Ok], 2),
+        (&[Frames::GoAwayBefore, Frames::Ok], 2),
+        (&[Frames::GoAwayAfter, Frames::Ok], 1),
+        (&[Frames::InternalError, Frames::Ok], 1),
+    ];
+    for (script, requests) in SCRIPTS {
+        for library in [Library::Reqwest, Library::Hyper] {
+            let (url, count) = serve_frames(script).await;
+            let result = Caller::new(library, Protocol::Http2, http(quick())).post(&url).await;
+            let expected = if requests == 2 { Ok(200) } else { Err(Stop::NotIdempotent) };
+            assert_eq!(result.map(|it| it.status().as_u16()).map_err(|it| it.reason()), expected);
+            assert_eq!(count.load(Ordering::SeqCst), requests);
+        }
+        let (url, count) = serve_frames(script).await;
+        _ = Stub::new(&http(quick()), &url).call("/shop.Till/Charge").await;
+        assert_eq!(count.load(Ordering::SeqCst), requests);
+    }
+}
+
+#[tokio::test]
+async fn reqwests_own_retries_do_not_multiply_ours() {
+    let http2 = || direct().http2_prior_knowledge();
+    let prepared = http(quick()).client_from(http2()).unwrap();
+    let unprepared = reqwest_middleware::ClientBuilder::new(http2().build().unwrap());
+    for (client, requests) in [(prepared, 3), (unprepared.with(http(quick())).build(), 3 + 2)] {
+        let (url, count) = serve_frames(&[Frames::RefuseStream]).await;
+        client.get(&url).send().await.unwrap_err();
+        assert_eq!(count.load(Ordering::SeqCst), requests);
+    }
+}

@@ -1,0 +1,129 @@
+//! A call that owns its policy and its operation, for adapters to other libraries.
+
+use std::fmt;
+use std::future::Ready;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use pin_project_lite::pin_project;
+
+use super::step::Step;
+use crate::decision::Decision;
+use crate::decision::terms::{CANCEL_SAFE, CANNOT_RESEND, MAY_HEDGE, Terms, UNSENT};
+use crate::drivers::call::Call;
+use crate::drivers::hook::NoHook;
+use crate::drivers::run::Run;
+use crate::parts::classify::Classifier;
+use crate::parts::error::Error;
+use crate::policy::{PlanRef, Policy};
+
+/// An operation as a type, which can say more of itself than a closure can. See [`Call::drive`].
+pub trait Operation {
+    /// What an attempt gives.
+    type Value;
+    /// What an attempt fails with.
+    type Error;
+    /// One attempt.
+    type Attempt: Future<Output = Result<Self::Value, Self::Error>>;
+
+    /// Makes an attempt. This runs in the attempt's [scope](crate::scope).
+    fn attempt(&mut self) -> Self::Attempt;
+
+    /// False once no further attempt can be made, as when a stream has been used up. A call that
+    /// needs one then stops with [`Stop::CannotResend`](crate::Stop::CannotResend).
+    fn can_resend(&self) -> bool {
+        true
+    }
+
+    /// Whether `attempt` is still waiting for its turn in this process. If time runs out there, it
+    /// had no effect and says nothing of the service.
+    fn is_queued(_attempt: &Self::Attempt) -> bool {
+        false
+    }
+}
+
+impl<C> Call<'_, C, NoHook> {
+    /// As `call`, with a future that borrows nothing and has a name.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() {
+    /// use std::future::{Ready, ready};
+    /// use withstand::{Operation, Policy, Stop};
+    ///
+    /// struct Upload(Option<Vec<u8>>);
+    ///
+    /// impl Operation for Upload {
+    ///     type Value = ();
+    ///     type Error = &'static str;
+    ///     type Attempt = Ready<Result<(), &'static str>>;
+    ///
+    ///     fn attempt(&mut self) -> Self::Attempt {
+    ///         let _sent = self.0.take();
+    ///         ready(Err("busy"))
+    ///     }
+    ///
+    ///     fn can_resend(&self) -> bool {
+    ///         self.0.is_some()
+    ///     }
+    /// }
+    ///
+    /// let call = Policy::new("store").retry_all().drive(Upload(Some(vec![1, 2, 3])));
+    /// assert_eq!(call.await.unwrap_err().reason(), Stop::CannotResend);
+    /// # }
+    /// ```
+    #[inline]
+    pub fn drive<O: Operation>(self, operation: O) -> Driven<O, C> {
+        Driven::new(self.policy, self.terms, self.classifier, operation)
+    }
+}
+
+pin_project! {
+    /// The future of [`Call::drive`].
+    #[must_use = "nothing runs until it is awaited"]
+    pub struct Driven<O: Operation, C> {
+        #[pin]
+        step: Step<O::Attempt, Ready<()>, O::Value, O::Error>,
+        run: Run<'static, O::Error, C, NoHook>,
+        operation: O,
+    }
+}
+
+impl<O: Operation, C> Driven<O, C> {
+    #[inline]
+    pub(super) fn new(policy: &Policy, mut terms: Terms, classifier: C, operation: O) -> Self {
+        terms.flags |= CANCEL_SAFE | MAY_HEDGE;
+        let decision = Decision::new(PlanRef::owned(policy), terms);
+        Self { step: Step::new(), run: Run::of(decision, classifier, NoHook, None), operation }
+    }
+}
+
+impl<O: Operation, C: Classifier<O::Value, O::Error>> Future for Driven<O, C> {
+    type Output = Result<O::Value, Error<O::Error>>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let decision = &mut this.run.decision;
+        if decision.attempts() > 0 && !this.operation.can_resend() {
+            decision.terms.flags |= CANNOT_RESEND;
+        }
+        if this.step.only_operation(decision).is_some_and(O::is_queued)
+            && decision.cut_off_at().is_some_and(|end| decision.plan().now() >= end)
+        {
+            decision.terms.flags |= UNSENT;
+            let outcome = this.step.as_mut().poll_setback(this.run, None, cx);
+            this.run.decision.terms.flags &= !UNSENT;
+            if let Some(result) = ready!(outcome) {
+                return Poll::Ready(result);
+            }
+        }
+        this.step.poll_call(this.run, || this.operation.attempt(), cx)
+    }
+}
+
+impl<O: Operation, C> fmt::Debug for Driven<O, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Driven").finish_non_exhaustive()
+    }
+}
