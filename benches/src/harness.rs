@@ -78,7 +78,7 @@ pub fn consume<R>(result: R) {
 /// A contender that makes async calls.
 macro_rules! asynchronous {
     ($name:expr, $state:expr, |$shared:pat_param, $number:pat_param| $call:expr) => {
-        $crate::harness::spawning($name, $state, |shared, calls| async move {
+        $crate::harness::spawning($name, $state, move |shared, calls| async move {
             for number in 0..calls {
                 let ($shared, $number) = (std::hint::black_box(&*shared), number);
                 $crate::harness::consume($call.await);
@@ -129,7 +129,7 @@ impl Case {
     }
 
     fn measure(&self, threads: usize) -> Column {
-        let runtime = Builder::new_multi_thread().worker_threads(threads).enable_time().build();
+        let runtime = Builder::new_multi_thread().worker_threads(threads).enable_all().build();
         let runtime = &runtime.unwrap();
         let Field { bare, withstand, peers } = {
             let _inside = runtime.enter();

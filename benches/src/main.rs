@@ -5,6 +5,7 @@
 mod breakers;
 mod commands;
 mod harness;
+mod http;
 mod limits;
 mod policies;
 mod retries;
@@ -18,6 +19,7 @@ fn main() {
         breakers::cases(),
         retries::cases(),
         limits::cases(),
+        http::cases(),
         commands::cases(),
     ];
     for case in cases.into_iter().flatten() {

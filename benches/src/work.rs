@@ -12,6 +12,14 @@ pub const COOL_DOWN: Duration = Duration::from_secs(3600);
 #[derive(Clone, Copy, Debug)]
 pub struct Busy;
 
+impl std::fmt::Display for Busy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("busy")
+    }
+}
+
+impl std::error::Error for Busy {}
+
 pub type Answer = Result<u64, Busy>;
 
 /// What a service does with a call.

@@ -2,12 +2,14 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::Uri;
-use hyper_util::client::legacy::Client;
+use http::{Request, Response, Uri};
+use hyper::body::Incoming;
 use hyper_util::client::legacy::connect::Connect;
+use hyper_util::client::legacy::{self, Builder, Client};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tower::{Layer, Service};
 
@@ -21,22 +23,56 @@ impl HttpPolicy {
     ///
     /// let client = withstand_http::HttpPolicy::new("inventory").hyper_client(HttpConnector::new());
     /// ```
-    pub fn hyper_client<C>(&self, connector: C) -> HttpService<Client<Connector<C>, Body>>
+    pub fn hyper_client<C>(&self, connector: C) -> HttpService<HyperClient<C>>
     where
         Connector<C>: Connect + Clone,
     {
         let mut builder = Client::builder(TokioExecutor::new());
-        self.layer(builder.pool_timer(TokioTimer::new()).build(self.connector(connector)))
+        self.hyper_client_from(builder.pool_timer(TokioTimer::new()), connector)
     }
 
-    /// Puts the [`connect_timeout`](Self::connect_timeout) on `connector`, for a hyper client that
-    /// you build and wrap in the layer yourself.
-    pub fn connector<C>(&self, connector: C) -> Connector<C> {
-        Connector { inner: connector, limit: self.rules.connect_timeout.unwrap_or(Duration::MAX) }
+    /// [`hyper_client`](Self::hyper_client), with your own settings for hyper.
+    pub fn hyper_client_from<C>(
+        &self,
+        builder: &Builder,
+        connector: C,
+    ) -> HttpService<HyperClient<C>>
+    where
+        Connector<C>: Connect + Clone,
+    {
+        let limit = self.rules.connect_timeout.unwrap_or(Duration::MAX);
+        self.layer(HyperClient(Arc::new(builder.build(Connector { inner: connector, limit }))))
     }
 }
 
-/// A connector with a time limit. See [`HttpPolicy::connector`].
+/// hyper's pooling client, cheap to clone.
+#[derive(Debug)]
+pub struct HyperClient<C>(Arc<Client<Connector<C>, Body>>);
+
+impl<C> Clone for HyperClient<C> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<C> Service<Request<Body>> for HyperClient<C>
+where
+    Connector<C>: Connect + Clone + Send + Sync + 'static,
+{
+    type Response = Response<Incoming>;
+    type Error = legacy::Error;
+    type Future = legacy::ResponseFuture;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), legacy::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        self.0.request(request)
+    }
+}
+
+/// A connector with a [time limit](HttpPolicy::connect_timeout).
 #[derive(Clone, Debug)]
 pub struct Connector<C> {
     inner: C,

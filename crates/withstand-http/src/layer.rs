@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::request::Parts;
 use http::uri::Authority;
-use http::{HeaderMap, Request, Response, StatusCode};
+use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, Uri, Version};
 use http_body::{Body as HttpBody, Frame};
 use pin_project_lite::pin_project;
 use tower::{Layer, Service};
@@ -76,20 +76,20 @@ where
 
 impl<S: Client> HttpService<S> {
     /// Sends a request, as `Service::call` does.
-    #[inline]
+    #[inline(always)]
     pub fn request<B>(&self, request: Request<B>) -> ResponseFuture<S>
     where
         B: HttpBody<Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        let (mut head, body) = request.into_parts();
-        let mut headers = std::mem::take(&mut head.headers);
+        let (Parts { method, uri, version, mut headers, extensions, .. }, body) =
+            request.into_parts();
         let rules = Arc::clone(&self.policy.rules);
-        let authority = self.authority.as_ref().or(head.uri.authority());
-        let policy = self.policy.policy_for(authority.map(Authority::as_str), &head.extensions);
-        let kind =
-            rules.admit(&head.method, || head.uri.path(), &mut headers, head.extensions.get());
+        let authority = self.authority.as_ref().or(uri.authority());
+        let policy = self.policy.policy_for(authority.map(Authority::as_str), &extensions);
+        let kind = rules.admit(&method, || uri.path(), &mut headers, extensions.get());
         let body = Replay::new(body, rules.replay_limit, kind.repeat == Repeat::IfUnsent);
-        let (silence, transport) = (rules.silence, Tower { client: self.inner.clone(), head });
+        let (silence, transport) =
+            (rules.silence, Tower { client: self.inner.clone(), method, uri, version, extensions });
         let call = Exchange::begin(&policy, rules, transport, kind, headers, body);
         ResponseFuture { call, silence }
     }
@@ -107,7 +107,7 @@ where
         Poll::Ready(Ok(()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Request<B>) -> ResponseFuture<S> {
         self.request(request)
     }
@@ -125,7 +125,7 @@ pin_project! {
 impl<S: Client> Future for ResponseFuture<S> {
     type Output = Result<Response<ResponseBody<S::Body>>, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let (response, remainder) = ready!(this.call.poll(cx))?.choose();
@@ -141,21 +141,28 @@ impl<S: Client> fmt::Debug for ResponseFuture<S> {
 
 struct Tower<S> {
     client: S,
-    head: Parts,
+    method: Method,
+    uri: Uri,
+    version: Version,
+    extensions: Extensions,
 }
 
 impl<S: Client> Transport for Tower<S> {
     type Reply = Response<S::Body>;
     type Sent = Sent<S>;
 
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, headers: HeaderMap, body: Body) -> Sent<S> {
-        let mut request = Request::from_parts(self.head.clone(), body);
+        let mut request = Request::new(body);
+        *request.method_mut() = self.method.clone();
+        *request.uri_mut() = self.uri.clone();
+        *request.version_mut() = self.version;
+        *request.extensions_mut() = self.extensions.clone();
         *request.headers_mut() = headers;
-        Sent { sending: Sending::new(self.client.clone(), request) }
+        Sent { sending: Sending::new(&mut self.client, request) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_queued(sent: &Sent<S>) -> bool {
         sent.sending.is_queued()
     }
@@ -164,14 +171,14 @@ impl<S: Client> Transport for Tower<S> {
 pin_project! {
     struct Sent<S: Client> {
         #[pin]
-        sending: Sending<S, Request<Body>, S::Future>,
+        sending: Sending<S, Request<Body>>,
     }
 }
 
 impl<S: Client> Future for Sent<S> {
     type Output = Result<Response<S::Body>, Failed>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let failed = |error| Failed { error: S::box_error(error), is_direct: true };
         self.project().sending.poll(cx).map_err(failed)

@@ -26,6 +26,11 @@
     allow(dead_code, unused_imports)
 )]
 
+/// Compiles and runs the Rust in the manual.
+#[cfg(all(doctest, feature = "reqwest-middleware", feature = "tonic", feature = "server"))]
+#[doc = include_str!("../../../docs/http.md")]
+struct Manual;
+
 #[cfg(feature = "client")]
 mod client;
 #[cfg(feature = "tonic")]
@@ -49,7 +54,7 @@ pub use client::{Body, Error, ResponseBody, TransportError};
 #[cfg(feature = "tonic")]
 pub use grpc_channel::{GrpcChannel, GrpcFuture};
 #[cfg(feature = "hyper")]
-pub use hyper_client::Connector;
+pub use hyper_client::{Connector, HyperClient};
 #[cfg(feature = "tower")]
 pub use layer::{Client, HttpService, ResponseFuture};
 #[cfg(feature = "client")]

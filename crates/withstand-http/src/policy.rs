@@ -1,5 +1,6 @@
 //! A policy for HTTP and gRPC, and its settings.
 
+use std::borrow::Cow;
 use std::error::Error as StdError;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -168,12 +169,17 @@ impl HttpPolicy {
 
     /// A request that names no host runs under the policy itself.
     #[inline]
-    pub(crate) fn policy_for(&self, authority: Option<&str>, extensions: &Extensions) -> Policy {
+    pub(crate) fn policy_for<'a>(
+        &'a self,
+        authority: Option<&str>,
+        extensions: &Extensions,
+    ) -> Cow<'a, Policy> {
         let host = authority.map(|it| it.rsplit_once('@').map_or(it, |(_secret, host)| host));
         match (host, extensions.get::<Policy>()) {
-            (Some(host), None) => self.hosts.get(host),
-            (Some(host), Some(own)) => self.hosts.get_variant(host, own),
-            (None, own) => own.unwrap_or(self.hosts.template()).clone(),
+            (Some(host), None) => self.hosts.lend(host),
+            (Some(host), Some(own)) => Cow::Owned(self.hosts.get_variant(host, own)),
+            (None, Some(own)) => Cow::Owned(own.clone()),
+            (None, None) => Cow::Borrowed(self.hosts.template()),
         }
     }
 }

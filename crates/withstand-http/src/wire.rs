@@ -37,8 +37,11 @@ pub(crate) fn write_scope(headers: &mut HeaderMap, scope: Remote) {
     if scope.retried {
         headers.insert(RETRY, HeaderValue::from_static("1"));
     }
-    if let Some(left) = scope.time_left {
-        headers.insert(TIMEOUT, whole_millis(left).into());
+    // `HeaderValue::from` a number would allocate twice.
+    if let Some(left) = scope.time_left
+        && let Ok(millis) = itoa::Buffer::new().format(whole_millis(left)).try_into()
+    {
+        headers.insert(TIMEOUT, millis);
     }
 }
 
@@ -94,7 +97,8 @@ fn grpc_timeout_value(left: Duration) -> Option<HeaderValue> {
 
 /// Rounded up, so that a server never gives up before its caller does.
 fn whole_millis(left: Duration) -> u64 {
-    left.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+    let fraction = left.subsec_nanos().div_ceil(1_000_000);
+    left.as_secs().saturating_mul(1000).saturating_add(fraction.into())
 }
 
 pub(crate) fn digits(text: &[u8]) -> Option<u64> {

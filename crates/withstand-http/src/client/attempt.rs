@@ -48,7 +48,7 @@ pub struct Answered<R> {
 
 impl<R> Answered<R> {
     /// Makes this the call's response.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn choose(self) -> (R, Remainder) {
         self.remainder.upload.iter().for_each(Lease::choose);
         (self.reply, self.remainder)
@@ -71,15 +71,16 @@ pin_project! {
 }
 
 impl<F, R, P: Deref<Target = Rules>> Attempt<F, R, P> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         sent: F,
         rules: P,
         request: RequestKind,
         whole_len: usize,
         upload: Option<Lease>,
+        silence: Option<Duration>,
     ) -> Self {
-        let silence = Silence::new(rules.silence);
+        let silence = Silence::new(silence);
         Self { sent: Some(sent), reading: None, rules, request, whole_len, upload, silence }
     }
 }
@@ -94,7 +95,7 @@ where
 {
     type Output = Outcome<R>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<R>> {
         let mut this = self.as_mut().project();
         let Some(sent) = this.sent.as_mut().as_pin_mut() else { return self.poll_body(cx) };
@@ -113,7 +114,7 @@ where
 }
 
 impl<F, R: Reply, P: Deref<Target = Rules>> Attempt<F, R, P> {
-    #[inline]
+    #[inline(always)]
     fn poll_silence(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<R>> {
         let this = self.project();
         let cause = ready!(this.silence.poll(*this.whole_len, this.upload.as_ref(), cx));
@@ -148,7 +149,7 @@ impl<F, R: Reply, P: Deref<Target = Rules>> Attempt<F, R, P> {
         self.answer(reading.0, Some(Box::new(reading.1)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn answer(self: Pin<&mut Self>, reply: R, ahead: Option<Box<ReadAhead>>) -> Poll<Outcome<R>> {
         let this = self.project();
         let status = reply.status();

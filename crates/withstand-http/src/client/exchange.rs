@@ -43,7 +43,7 @@ pub struct Exchange<T, P> {
 pub(crate) type Exchanging<T, P> = Driven<Exchange<T, P>, AlreadyJudged>;
 
 impl<T: Transport, P: Deref<Target = Rules> + Clone> Exchange<T, P> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin(
         policy: &Policy,
         rules: P,
@@ -71,12 +71,12 @@ impl<T: Transport, P: Deref<Target = Rules> + Clone> Exchange<T, P> {
         call.drive(Self { transport, rules, request, headers, body, grpc_deadline })
     }
 
-    fn write_grpc_scope(&mut self, headers: &mut HeaderMap) {
+    fn write_grpc_scope(&mut self, headers: &mut HeaderMap, scope: scope::Remote) {
         let time_left = self.grpc_deadline.as_mut().map(|(deadline, began)| {
             deadline.saturating_sub(began.get_or_insert_with(Instant::now).elapsed())
         });
         let earlier_attempts = scope::attempt().map_or(0, |attempt| attempt - 1);
-        let scope = scope::Remote { time_left, ..scope::to_remote() };
+        let scope = scope::Remote { time_left, ..scope };
         wire::write_grpc_scope(headers, scope, earlier_attempts);
     }
 }
@@ -86,26 +86,29 @@ impl<T: Transport, P: Deref<Target = Rules> + Clone> Operation for Exchange<T, P
     type Error = TransportError;
     type Attempt = Attempt<T::Sent, T::Reply, P>;
 
-    #[inline]
+    #[inline(always)]
     fn attempt(&mut self) -> Self::Attempt {
         let mut headers = self.headers.next();
+        let scope = scope::to_remote();
         if self.request.is_grpc {
-            self.write_grpc_scope(&mut headers);
+            self.write_grpc_scope(&mut headers, scope);
         } else {
-            wire::write_scope(&mut headers, scope::to_remote());
+            wire::write_scope(&mut headers, scope);
         }
         let (body, upload) = self.body.next();
         let whole_len = body.len_if_whole();
         let sent = self.transport.send(headers, body);
-        Attempt::new(sent, self.rules.clone(), self.request, whole_len, upload)
+        // A shorter time limit spares the attempt a second timer.
+        let silence = self.rules.silence.filter(|it| scope.time_left.is_none_or(|left| left > *it));
+        Attempt::new(sent, self.rules.clone(), self.request, whole_len, upload, silence)
     }
 
-    #[inline]
+    #[inline(always)]
     fn can_resend(&self) -> bool {
         self.body.can_resend()
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_queued(attempt: &Self::Attempt) -> bool {
         attempt.sent.as_ref().is_some_and(T::is_queued)
     }
@@ -116,7 +119,7 @@ impl<T: Transport, P: Deref<Target = Rules> + Clone> Operation for Exchange<T, P
 pub struct AlreadyJudged;
 
 impl<R> Classifier<Answered<R>, TransportError> for AlreadyJudged {
-    #[inline]
+    #[inline(always)]
     fn classify(&mut self, result: &Result<Answered<R>, TransportError>) -> Option<Fault> {
         match result {
             Ok(answered) => answered.fault.clone(),

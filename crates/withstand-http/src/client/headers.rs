@@ -14,7 +14,7 @@ pub(super) struct Headers {
 const SENSITIVE: u8 = b'!';
 
 impl Headers {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(headers: HeaderMap) -> Self {
         let mut lines = Vec::with_capacity(headers.len() * 96);
         for (name, value) in &headers {
@@ -27,7 +27,7 @@ impl Headers {
         Self { original: Some(headers), lines }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(&mut self) -> HeaderMap {
         self.original.take().unwrap_or_else(|| self.rebuild())
     }

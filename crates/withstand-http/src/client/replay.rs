@@ -19,7 +19,7 @@ pub(crate) enum Replay {
 
 impl Replay {
     /// With `watched`, each attempt gets a lease, which tells whether its body was touched.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new<B>(mut body: B, limit: usize, watched: bool) -> Self
     where
         B: HttpBody<Error: Into<BoxError>> + Send + Unpin + 'static,
@@ -45,12 +45,12 @@ impl Replay {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn whole(data: Bytes, limit: usize) -> Self {
         Self::Whole { is_over_limit: data.len() > limit, data }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn can_resend(&self) -> bool {
         match self {
             Self::Whole { is_over_limit, .. } => !is_over_limit,
@@ -58,7 +58,7 @@ impl Replay {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(&self) -> (Body, Option<Lease>) {
         match self {
             Self::Whole { data, .. } => (Body(Content::Whole(data.clone())), None),
@@ -71,7 +71,7 @@ impl Replay {
 }
 
 /// The next frame of any body. For `Bytes`, which nearly all use, nothing is copied.
-#[inline]
+#[inline(always)]
 pub(crate) fn poll_bytes<B: HttpBody<Error: Into<BoxError>> + Unpin>(
     body: &mut B,
     cx: &mut Context<'_>,
@@ -98,7 +98,7 @@ enum Content {
 
 impl Body {
     /// All its bytes, unless it is streamed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn into_whole(self) -> Result<Bytes, Self> {
         match self.0 {
             Content::Whole(data) => Ok(data),
@@ -106,7 +106,7 @@ impl Body {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn len_if_whole(&self) -> usize {
         if let Content::Whole(data) = &self.0 { data.len() } else { 0 }
     }
@@ -116,7 +116,7 @@ impl HttpBody for Body {
     type Data = Bytes;
     type Error = BoxError;
 
-    #[inline]
+    #[inline(always)]
     fn poll_frame(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -128,7 +128,7 @@ impl HttpBody for Body {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Content::Whole(data) => data.is_empty(),
@@ -136,7 +136,7 @@ impl HttpBody for Body {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
             Content::Whole(data) => SizeHint::with_exact(data.len() as u64),

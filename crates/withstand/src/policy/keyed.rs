@@ -1,8 +1,8 @@
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, OnceLock, PoisonError};
 
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard};
 
@@ -35,6 +35,8 @@ struct Shared<K> {
     max_keys: usize,
     /// Each thread reads through a lock of its own, so lookups do not contend.
     table: ShardedLock<Table<K>>,
+    /// The first key that was lent. Its state is never forgotten.
+    first: OnceLock<(K, Policy)>,
 }
 
 #[derive(Debug)]
@@ -67,7 +69,8 @@ impl<K: Eq + Hash> Keyed<K> {
     pub fn new(template: Policy, max_keys: usize) -> Result<Self, BuildError> {
         require(max_keys > 0, "max_keys", "must be at least 1", "Keyed::new(policy, 10_000)")?;
         let table = Table { entries: HashMap::new(), additions: 0, settings: None };
-        Ok(Self(Arc::new(Shared { template, max_keys, table: ShardedLock::new(table) })))
+        let (table, first) = (ShardedLock::new(table), OnceLock::new());
+        Ok(Self(Arc::new(Shared { template, max_keys, table, first })))
     }
 
     /// The policy for `key`, made on first use.
@@ -88,6 +91,19 @@ impl<K: Eq + Hash> Keyed<K> {
         }
         drop(table);
         self.get_or_add(key.to_owned().into())
+    }
+
+    /// As [`get`](Self::get), but with no lookup at all for the first key that it was asked for.
+    /// That suits a table that often has only one, such as a client's hosts.
+    #[inline]
+    pub fn lend<Q>(&self, key: &Q) -> Cow<'_, Policy>
+    where
+        K: Borrow<Q>,
+        Q: Eq + Hash + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let (first, policy) = self.0.first.get_or_init(|| (key.to_owned().into(), self.get(key)));
+        let is_current = first.borrow() == key && self.0.template.is_still(None);
+        if is_current { Cow::Borrowed(policy) } else { Cow::Owned(self.get(key)) }
     }
 
     /// `variant`, with the breaker, budget and limits of `key` wherever it shares the template's.
@@ -141,7 +157,7 @@ impl<K: Eq + Hash> Keyed<K> {
 
     #[cold]
     fn get_or_add(&self, key: K) -> Policy {
-        let Shared { template, max_keys, table } = &*self.0;
+        let Shared { template, max_keys, table, first } = &*self.0;
         // Declared first, so that it is freed after the lock is released.
         let mut _forgotten = Vec::new();
         let table = &mut *table.write().unwrap_or_else(PoisonError::into_inner);
@@ -153,8 +169,16 @@ impl<K: Eq + Hash> Keyed<K> {
             _forgotten = table.forget(max_keys.div_ceil(8));
         }
         table.additions += 2;
+        let policy = match first.get().filter(|(first, _)| *first == key) {
+            Some((_, policy)) if !table.entries.contains_key(&key) => {
+                policy.reconfigure(template);
+                Some(policy.clone())
+            }
+            _ => None,
+        };
+        let policy = || policy.unwrap_or_else(|| template.fresh());
         // One less, so that a key that is used after this ranks as more recent.
-        let new = || Entry { policy: template.fresh(), last_used: (table.additions - 1).into() };
+        let new = || Entry { policy: policy(), last_used: (table.additions - 1).into() };
         table.entries.entry(key).or_insert_with(new).policy.clone()
     }
 }

@@ -84,3 +84,16 @@ fn a_key_whose_cool_down_is_long_over_does_not_crowd_out_live_ones() {
     (10..13).for_each(|key| drop(hosts.get(&key)));
     assert_eq!(keys(&hosts), [3, 10, 11, 12]);
 }
+
+#[test]
+fn a_lent_policy_is_the_one_that_is_looked_up_through_reloads_and_evictions() {
+    let template = Policy::new("hosts");
+    let hosts = Keyed::<String>::new(template.clone(), 1).unwrap();
+    hosts.lend("first").breaker().unwrap().open();
+    assert_eq!(hosts.lend("second").breaker().unwrap().state(), State::Closed);
+    template.reconfigure(&Policy::interactive("hosts"));
+    for policy in [hosts.lend("first").into_owned(), hosts.get("first")] {
+        assert_eq!(policy.breaker().unwrap().state(), State::Open);
+        assert_eq!(policy.deadline(), Some(std::time::Duration::from_secs(2)));
+    }
+}

@@ -9,8 +9,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use reqwest_middleware::{ClientWithMiddleware, Error as MiddlewareError};
-use tower::Layer;
-use withstand_http::{Body, BoxError, Connector, Error, HttpPolicy, HttpService};
+use withstand_http::{BoxError, Error, HttpPolicy, HttpService, HyperClient};
 
 use super::{Protocol, tls};
 
@@ -25,7 +24,7 @@ pub enum Library {
 #[derive(Clone)]
 pub enum Caller {
     Reqwest(ClientWithMiddleware),
-    Hyper(Box<HttpService<Client<Connector<HttpsConnector<HttpConnector>>, Body>>>),
+    Hyper(HttpService<HyperClient<HttpsConnector<HttpConnector>>>),
 }
 
 pub fn request(method: &str, url: &str) -> Request<TestBody> {
@@ -48,12 +47,8 @@ impl Caller {
         }
         let connector = HttpsConnectorBuilder::new().with_tls_config(tls::client_config());
         let connector = connector.https_or_http().enable_all_versions().build();
-        Self::Hyper(Box::new(if is_http2 {
-            let mut builder = Client::builder(TokioExecutor::new());
-            policy.layer(builder.http2_only(true).build(policy.connector(connector)))
-        } else {
-            policy.hyper_client(connector)
-        }))
+        let mut builder = Client::builder(TokioExecutor::new());
+        Self::Hyper(policy.hyper_client_from(builder.http2_only(is_http2), connector))
     }
 
     pub async fn get(&self, url: &str) -> Result<Response<TestBody>, Error> {

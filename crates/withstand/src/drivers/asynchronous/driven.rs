@@ -72,7 +72,7 @@ impl<C> Call<'_, C, NoHook> {
     /// assert_eq!(call.await.unwrap_err().reason(), Stop::CannotResend);
     /// # }
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn drive<O: Operation>(self, operation: O) -> Driven<O, C> {
         Driven::new(self.policy, self.terms, self.classifier, operation)
     }
@@ -90,7 +90,7 @@ pin_project! {
 }
 
 impl<O: Operation, C> Driven<O, C> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(policy: &Policy, mut terms: Terms, classifier: C, operation: O) -> Self {
         terms.flags |= CANCEL_SAFE | MAY_HEDGE;
         let decision = Decision::new(PlanRef::owned(policy), terms);
@@ -101,7 +101,7 @@ impl<O: Operation, C> Driven<O, C> {
 impl<O: Operation, C: Classifier<O::Value, O::Error>> Future for Driven<O, C> {
     type Output = Result<O::Value, Error<O::Error>>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let decision = &mut this.run.decision;

@@ -13,8 +13,9 @@
 //! # }
 //! ```
 
+use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use pin_project_lite::pin_project;
 use tower_layer::Layer;
@@ -98,8 +99,8 @@ impl<S, C: Clone, I: Clone> Layer<S> for PolicyLayer<C, I> {
 
 /// A service under a policy.
 ///
-/// It is always ready. Each attempt clones the inner service and the request, and waits for that
-/// clone to be ready, within the time limits. So an open breaker answers at once, and a wait
+/// It is always ready. Each call clones the inner service, and each attempt clones the request and waits
+/// for the service to be ready, within the time limits. So an open breaker answers at once, and a wait
 /// between attempts holds none of the inner service's capacity. To bound how many requests wait,
 /// give the policy a bulkhead.
 ///
@@ -146,11 +147,11 @@ pub struct Resending<S, R> {
 impl<S: Service<R> + Clone, R: Clone> Operation for Resending<S, R> {
     type Value = S::Response;
     type Error = S::Error;
-    type Attempt = Sending<S, R, S::Future>;
+    type Attempt = Sending<S, R>;
 
     #[inline]
     fn attempt(&mut self) -> Self::Attempt {
-        Sending::new(self.service.clone(), self.request.clone())
+        Sending::new(&mut self.service, self.request.clone())
     }
 
     fn is_queued(attempt: &Self::Attempt) -> bool {
@@ -160,42 +161,70 @@ impl<S: Service<R> + Clone, R: Clone> Operation for Resending<S, R> {
 
 pin_project! {
     /// One attempt on a tower service: it waits for the service to be ready, and calls it.
-    #[derive(Debug)]
-    pub struct Sending<S, R, F> {
-        unready: Option<(S, R)>,
+    pub struct Sending<S: Service<R>, R> {
+        // Boxed, because a request is large and seldom has to wait.
+        unsent: Option<Box<Result<(S, R), S::Error>>>,
         #[pin]
-        response: Option<F>,
+        response: Option<S::Future>,
     }
 }
 
-impl<S, R, F> Sending<S, R, F> {
-    /// Nothing is sent until it is polled.
-    #[inline]
-    pub fn new(service: S, request: R) -> Self {
-        Self { unready: Some((service, request)), response: None }
+impl<S: Service<R>, R> Sending<S, R> {
+    /// Calls the service now if it is ready. Otherwise it takes the service, and leaves a clone.
+    #[inline(always)]
+    pub fn new(service: &mut S, request: R) -> Self
+    where
+        S: Clone,
+    {
+        let unsent = match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(())) => {
+                return Self { unsent: None, response: Some(service.call(request)) };
+            }
+            // The one that was polled may hold a place in a queue.
+            polled => {
+                let service = std::mem::replace(service, service.clone());
+                if let Poll::Ready(Err(error)) = polled {
+                    Err(error)
+                } else {
+                    Ok((service, request))
+                }
+            }
+        };
+        Self { unsent: Some(Box::new(unsent)), response: None }
     }
 
     /// Whether the service has yet to take the request.
     #[inline]
     pub fn is_queued(&self) -> bool {
-        self.unready.is_some()
+        self.unsent.is_some()
+    }
+
+    #[cold]
+    fn poll_call(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        let mut this = self.project();
+        if let Some(Ok((service, _))) = this.unsent.as_deref_mut() {
+            ready!(service.poll_ready(cx))?;
+        }
+        let unsent = this.unsent.take().map(|unsent| *unsent).transpose()?;
+        this.response.set(unsent.map(|(mut service, request)| service.call(request)));
+        Poll::Ready(Ok(()))
     }
 }
 
-impl<S: Service<R, Future = F>, R, F> Future for Sending<S, R, F>
-where
-    F: Future<Output = Result<S::Response, S::Error>>,
-{
-    type Output = F::Output;
+impl<S: Service<R>, R> Future for Sending<S, R> {
+    type Output = Result<S::Response, S::Error>;
 
-    #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        if let Some((service, _)) = this.unready {
-            ready!(service.poll_ready(cx))?;
-            let call = |(mut service, request): (S, R)| service.call(request);
-            this.response.set(this.unready.take().map(call));
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.is_queued() {
+            ready!(self.as_mut().poll_call(cx))?;
         }
-        this.response.as_pin_mut().map_or(Poll::Pending, |response| response.poll(cx))
+        self.project().response.as_pin_mut().map_or(Poll::Pending, |response| response.poll(cx))
+    }
+}
+
+impl<S: Service<R>, R> fmt::Debug for Sending<S, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sending").finish_non_exhaustive()
     }
 }

@@ -1,0 +1,219 @@
+//! The HTTP middleware and layer: over a stub, so that only they are timed, and over loopback.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+
+use bytes::Bytes;
+use http::{Extensions, Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next};
+use reqwest_retry::RetryTransientMiddleware;
+use reqwest_retry::policies::ExponentialBackoff;
+use seatbelt::{RecoveryInfo, ResilienceContext};
+use tower::{Layer, ServiceBuilder, ServiceExt, service_fn};
+use tower_resilience::circuitbreaker::CircuitBreakerLayer;
+use tower_resilience::retry::RetryLayer;
+use tower_resilience::timelimiter::TimeLimiterLayer;
+use withstand::Policy;
+use withstand_http::HttpPolicy;
+
+use crate::harness::{Case, Contender, Field, asynchronous, consume, spawning};
+use crate::work::{ATTEMPT_TIMEOUT, Busy, Service};
+
+const URL: &str = "http://inventory.example/v1/items/1234?fields=name,price";
+const ANSWER: Bytes = Bytes::from_static(b"{\"stock\": 7}");
+
+pub fn cases() -> Vec<Case> {
+    let sizes = [("empty", 0), ("1 KiB", 1 << 10), ("1 MiB", 1 << 20)];
+    let mut cases = Vec::new();
+    for (name, size) in sizes {
+        let title = |what| &*format!("HTTP: {what}, {name}").leak();
+        let field = move || middlewares(HttpPolicy::new("bench"), size);
+        cases.push(Case::new(title("reqwest middleware"), field).aiming_at(2.0, 2.0));
+        let field = move || middlewares(HttpPolicy::new("bench").silence(None), size);
+        cases.push(Case::new(title("reqwest middleware, no silence limit"), field));
+        cases.push(Case::new(title("tower layer"), move || layers(size)).aiming_at(2.0, 2.0));
+    }
+    let loopback = |title, field| Case { tasks: Some(16), ..Case::new(title, field) };
+    cases.extend(
+        [
+            loopback("HTTP: reqwest over loopback", reqwest_over_loopback as fn() -> Field),
+            loopback("HTTP: hyper over loopback", hyper_over_loopback),
+        ]
+        .map(|case| case.aiming_at(0.97, 0.97)),
+    );
+    cases
+}
+
+/// What an API client sends, built anew for each call as a program would.
+fn headers() -> http::HeaderMap {
+    let mut headers = http::HeaderMap::new();
+    for (name, value) in [
+        (http::header::ACCEPT, "application/json"),
+        (http::header::CONTENT_TYPE, "application/json"),
+        (http::header::AUTHORIZATION, "Bearer 0123456789abcdef0123456789abcdef"),
+    ] {
+        headers.insert(name, value.parse().unwrap());
+    }
+    headers
+}
+
+/// Stands in for the network: it is pending once, and then answers.
+struct Stub;
+
+impl Middleware for Stub {
+    fn handle<'a, 'b, 'c, 'all>(
+        &'a self,
+        mut request: reqwest::Request,
+        _: &'b mut Extensions,
+        _: Next<'c>,
+    ) -> Pin<Box<dyn Future<Output = reqwest_middleware::Result<reqwest::Response>> + Send + 'all>>
+    where
+        'a: 'all,
+        'b: 'all,
+        'c: 'all,
+    {
+        use reqwest::ResponseBuilderExt;
+        Box::pin(async move {
+            consume(request.body_mut().take());
+            consume(Service::PENDING_ONCE.call(0).await);
+            Ok(Response::builder().url(request.url().clone()).body(ANSWER).unwrap().into())
+        })
+    }
+}
+
+fn middlewares(policy: HttpPolicy, size: usize) -> Field {
+    let contender = |name, client: ClientBuilder| {
+        let shared = (client.with(Stub).build(), URL.parse::<reqwest::Url>().unwrap());
+        spawning(name, shared, move |shared, calls| async move {
+            let ((client, url), body) = (&*shared, Bytes::from(vec![7; size]));
+            for _ in 0..calls {
+                let mut request = reqwest::Request::new(http::Method::PUT, url.clone());
+                (*request.headers_mut(), *request.body_mut()) =
+                    (headers(), Some(body.clone().into()));
+                consume(client.execute(request).await.unwrap().chunk().await);
+            }
+        })
+    };
+    let client = || ClientBuilder::new(reqwest::Client::new());
+    let retries = ExponentialBackoff::builder().build_with_max_retries(3);
+    let peer = client().with(RetryTransientMiddleware::new_with_policy(retries));
+    Field {
+        bare: Some(contender("the bare stub", client())),
+        withstand: contender("withstand", client().with(policy)),
+        peers: vec![contender("reqwest-retry", peer)],
+    }
+}
+
+type Sent = Request<Full<Bytes>>;
+type Answered = Result<Response<Full<Bytes>>, Busy>;
+
+async fn stub<B>(request: Request<B>) -> Answered {
+    consume(request);
+    Service::PENDING_ONCE.call(0).await.map(|_| Response::new(ANSWER.into()))
+}
+
+fn layers(size: usize) -> Field {
+    let policy = Policy::builder("bench").attempt_timeout(ATTEMPT_TIMEOUT).build().unwrap();
+    let tower_resilience = ServiceBuilder::new()
+        .layer(CircuitBreakerLayer::builder().build().unwrap())
+        .layer(RetryLayer::builder().max_attempts(4).build())
+        .layer(TimeLimiterLayer::builder().timeout_duration(ATTEMPT_TIMEOUT).build())
+        .service_fn(stub);
+    let context = ResilienceContext::new(tick::Clock::new_tokio());
+    let recovery = |answer: &Answered| match answer {
+        Ok(response) if !response.status().is_server_error() => RecoveryInfo::never(),
+        _ => RecoveryInfo::retry(),
+    };
+    let breaker = seatbelt::breaker::Breaker::layer("breaker", &context)
+        .recovery_with(move |answer: &Answered, _| recovery(answer))
+        .rejected_input_error(|_: Sent, _| Busy);
+    let retry = seatbelt::retry::Retry::layer("retry", &context)
+        .clone_input()
+        .recovery_with(move |answer: &Answered, _| recovery(answer));
+    let timeout = seatbelt::timeout::Timeout::layer("attempt", &context)
+        .timeout_error(|_| Busy)
+        .timeout(ATTEMPT_TIMEOUT);
+    let seatbelt =
+        ServiceBuilder::new().layer(breaker).layer(retry).layer(timeout).service_fn(stub);
+    Field {
+        bare: Some(tower("the bare stub", service_fn(stub), size)),
+        withstand: tower("withstand", HttpPolicy::from(policy).layer(service_fn(stub)), size),
+        peers: vec![
+            tower("tower-resilience", tower_resilience, size),
+            tower("seatbelt", seatbelt, size),
+        ],
+    }
+}
+
+fn tower<S>(name: &'static str, stack: S, size: usize) -> Contender
+where
+    S: tower::Service<Sent, Future: Send> + Clone + Send + 'static,
+{
+    spawning(name, stack, move |stack, calls| {
+        let mut stack = (*stack).clone();
+        async move {
+            let (uri, body) = (URL.parse::<http::Uri>().unwrap(), Bytes::from(vec![7; size]));
+            for _ in 0..calls {
+                let mut request = Request::put(uri.clone()).body(body.clone().into()).unwrap();
+                *request.headers_mut() = headers();
+                consume((&mut stack).oneshot(request).await.is_ok());
+            }
+        }
+    })
+}
+
+/// A server on the contenders' own runtime.
+fn serve() -> String {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let listener = socket.listen(1024).unwrap();
+    let url = format!("http://{}/v1/items/1234", listener.local_addr().unwrap());
+    let answer = |_| async { Ok::<_, Infallible>(Response::new(Full::new(ANSWER))) };
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let stream = hyper_util::rt::TokioIo::new(stream);
+            let http = hyper::server::conn::http1::Builder::new();
+            tokio::spawn(http.serve_connection(stream, hyper::service::service_fn(answer)));
+        }
+    });
+    url
+}
+
+fn reqwest_over_loopback() -> Field {
+    let (url, direct) = (serve(), || reqwest::Client::builder().no_proxy());
+    let bare = (direct().build().unwrap(), url.clone());
+    let ours: ClientWithMiddleware = HttpPolicy::new("bench").client_from(direct()).unwrap();
+    Field {
+        bare: None,
+        withstand: asynchronous!("withstand", (ours, url), |(client, url), _| async {
+            client.get(url).headers(headers()).send().await.unwrap().bytes().await.unwrap()
+        }),
+        peers: vec![asynchronous!("the bare client", bare, |(client, url), _| async {
+            client.get(url).headers(headers()).send().await.unwrap().bytes().await.unwrap()
+        })],
+    }
+}
+
+fn hyper_over_loopback() -> Field {
+    let url = serve();
+    let get = |url: &str| {
+        let mut request = Request::get(url).body(Full::<Bytes>::default()).unwrap();
+        *request.headers_mut() = headers();
+        request
+    };
+    let bare = (Client::builder(TokioExecutor::new()).build_http(), url.clone());
+    let ours = HttpPolicy::new("bench").hyper_client(HttpConnector::new());
+    Field {
+        bare: None,
+        withstand: asynchronous!("withstand", (ours, url), |(client, url), _| async {
+            client.request(get(url)).await.unwrap().collect().await.unwrap()
+        }),
+        peers: vec![asynchronous!("the bare client", bare, |(client, url), _| async {
+            client.request(get(url)).await.unwrap().collect().await.unwrap()
+        })],
+    }
+}
