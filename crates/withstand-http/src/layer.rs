@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::uri::Authority;
+use http::uri::Scheme;
 use http::{Extensions, HeaderMap, Method, Request, Response, StatusCode, Uri, Version};
 use http_body::{Body as HttpBody, Frame};
 use pin_project_lite::pin_project;
 use tower::{Layer, Service};
+use withstand::Progress;
 use withstand::layer::Sending;
 
 use crate::client::{Body, Error, Exchange, Exchanging, Failed, Replay, Reply, ResponseBody};
@@ -24,7 +25,7 @@ impl<S> Layer<S> for HttpPolicy {
     type Service = HttpService<S>;
 
     fn layer(&self, inner: S) -> HttpService<S> {
-        HttpService { inner, policy: self.clone(), authority: None }
+        HttpService { inner, policy: self.clone(), target: None }
     }
 }
 
@@ -49,7 +50,7 @@ pub struct HttpService<S> {
     inner: S,
     policy: HttpPolicy,
     /// The host of a client that has only one, and whose requests do not name it.
-    pub(crate) authority: Option<Authority>,
+    pub(crate) target: Option<Arc<Uri>>,
 }
 
 /// What the layer can wrap: a tower service that can be cloned, from a request with this crate's
@@ -84,8 +85,8 @@ impl<S: Client> HttpService<S> {
         let (Parts { method, uri, version, mut headers, extensions, .. }, body) =
             request.into_parts();
         let rules = Arc::clone(&self.policy.rules);
-        let authority = self.authority.as_ref().or(uri.authority());
-        let policy = self.policy.policy_for(authority.map(Authority::as_str), &extensions);
+        let policy =
+            self.policy.policy_for(host(self.target.as_deref().unwrap_or(&uri)), &extensions);
         let kind = rules.admit(&method, || uri.path(), &mut headers, extensions.get());
         let body = Replay::new(body, rules.replay_limit, kind.repeat == Repeat::IfUnsent);
         let (silence, transport) =
@@ -93,6 +94,12 @@ impl<S: Client> HttpService<S> {
         let call = Exchange::begin(&policy, rules, transport, kind, headers, body);
         ResponseFuture { call, silence }
     }
+}
+
+#[inline(always)]
+fn host(uri: &Uri) -> Option<(&str, u16)> {
+    let usual_port = || if uri.scheme() == Some(&Scheme::HTTPS) { 443 } else { 80 };
+    Some((uri.host()?, uri.port_u16().unwrap_or_else(usual_port)))
 }
 
 impl<S: Client, B> Service<Request<B>> for HttpService<S>
@@ -163,8 +170,8 @@ impl<S: Client> Transport for Tower<S> {
     }
 
     #[inline(always)]
-    fn is_queued(sent: &Sent<S>) -> bool {
-        sent.sending.is_queued()
+    fn progress(sent: &Sent<S>) -> Progress {
+        sent.sending.progress()
     }
 }
 

@@ -17,6 +17,7 @@
 //! | Any tower client | The policy as a layer | `tower` |
 //! | tonic | `HttpPolicy::channel` | `tonic` |
 //! | An axum or tonic server | `ScopeLayer` | `server` |
+//! | `Idempotency-Key` on a server | The module `idempotency` | `idempotency`, `axum` |
 //!
 //! The feature `rustls`, also a default, gives reqwest HTTPS and HTTP/2.
 
@@ -35,8 +36,11 @@ struct Manual;
 mod client;
 #[cfg(feature = "tonic")]
 mod grpc_channel;
+mod header_lines;
 #[cfg(feature = "hyper")]
 mod hyper_client;
+#[cfg(feature = "idempotency")]
+pub mod idempotency;
 #[cfg(feature = "tower")]
 mod layer;
 #[cfg(feature = "client")]
@@ -46,7 +50,7 @@ mod reqwest;
 #[cfg(feature = "client")]
 mod rules;
 #[cfg(feature = "server")]
-mod server;
+mod scope_layer;
 mod wire;
 
 #[cfg(feature = "client")]
@@ -62,7 +66,7 @@ pub use policy::HttpPolicy;
 #[cfg(feature = "client")]
 pub use rules::{Answer, Idempotent};
 #[cfg(feature = "server")]
-pub use server::{ScopeFuture, ScopeLayer, ScopeService};
+pub use scope_layer::{ScopeFuture, ScopeLayer, ScopeService};
 pub use wire::scope_headers;
 
 #[cfg(feature = "reqwest-middleware")]
@@ -71,6 +75,10 @@ pub use self::reqwest::failure_in;
 pub use self::reqwest::whole_blocking;
 #[cfg(feature = "reqwest")]
 pub use self::reqwest::{Reqwest, whole};
+
+/// The crate of the type that [`HttpPolicy::client`] returns.
+#[cfg(feature = "reqwest-middleware")]
+pub use reqwest_middleware;
 
 /// Any error, as hyper and tower box them.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrayvec::ArrayString;
 use http::{Extensions, Method, StatusCode};
 use withstand::{Fault, Keyed, Policy};
 
@@ -54,7 +55,7 @@ impl HttpPolicy {
         Policy::new(name).into()
     }
 
-    /// The policy of each host, by name and port as its URLs have them: `example.com:8443`, say.
+    /// The policy of each host, by its name in lower case and its port: `example.com:443`, say.
     pub fn hosts(&self) -> &Keyed<String> {
         &self.hosts
     }
@@ -171,10 +172,18 @@ impl HttpPolicy {
     #[inline]
     pub(crate) fn policy_for<'a>(
         &'a self,
-        authority: Option<&str>,
+        host: Option<(&str, u16)>,
         extensions: &Extensions,
     ) -> Cow<'a, Policy> {
-        let host = authority.map(|it| it.rsplit_once('@').map_or(it, |(_secret, host)| host));
+        // No longer name can be looked up.
+        let mut key = ArrayString::<264>::new();
+        let host = host.filter(|(name, _)| name.len() <= 255).map(|(name, port)| {
+            for part in [name, ":", itoa::Buffer::new().format(port)] {
+                key.push_str(part);
+            }
+            key.make_ascii_lowercase();
+            key.as_str()
+        });
         match (host, extensions.get::<Policy>()) {
             (Some(host), None) => self.hosts.lend(host),
             (Some(host), Some(own)) => Cow::Owned(self.hosts.get_variant(host, own)),

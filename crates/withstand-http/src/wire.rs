@@ -9,6 +9,8 @@ use withstand::scope::{self, Remote};
 pub(crate) const RETRY: HeaderName = HeaderName::from_static("withstand-retry");
 /// How long the caller will wait for the response's head.
 pub(crate) const TIMEOUT: HeaderName = HeaderName::from_static("withstand-timeout-ms");
+/// On a response: the request's limits ended a call that might have succeeded.
+pub(crate) const CUT_SHORT: HeaderName = HeaderName::from_static("withstand-cut-short");
 pub(crate) const GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 pub(crate) const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 pub(crate) const GRPC_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
@@ -65,6 +67,22 @@ pub(crate) fn read_scope(headers: &HeaderMap) -> Remote {
         retried: number(RETRY).or_else(|| number(GRPC_ATTEMPTS)).is_some_and(|mark| mark > 0),
         time_left: timeouts.into_iter().flatten().min(),
     }
+}
+
+/// Only a scope may speak in these headers. Copied from a stranger's request, they would make the next
+/// service fail, with nothing to keep that from our breaker.
+#[inline]
+pub(crate) fn remove_forwarded(headers: &mut HeaderMap) {
+    static SOUGHT: [HeaderName; 3] = [RETRY, TIMEOUT, GRPC_ATTEMPTS];
+    if headers.keys().any(|name| SOUGHT.contains(name)) {
+        SOUGHT.iter().for_each(|name| _ = headers.remove(name));
+    }
+}
+
+#[cfg(feature = "idempotency")]
+pub(crate) fn remove_scope(headers: &mut HeaderMap) {
+    remove_forwarded(headers);
+    headers.remove(GRPC_TIMEOUT);
 }
 
 #[inline]

@@ -143,7 +143,7 @@ pub use decision::{Decision, Next, Wait};
 #[cfg(any(feature = "tokio", feature = "futures-timer"))]
 pub use drivers::asynchronous::Attempts;
 #[cfg(any(feature = "tokio", feature = "futures-timer"))]
-pub use drivers::asynchronous::driven::{Driven, Operation};
+pub use drivers::asynchronous::driven::{Driven, Operation, Progress, Resend};
 #[cfg(feature = "tower")]
 pub use drivers::asynchronous::layer;
 #[cfg(feature = "tokio")]

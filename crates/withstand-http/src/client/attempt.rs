@@ -173,8 +173,10 @@ impl<F, R: Reply, P: Deref<Target = Rules>> Attempt<F, R, P> {
         if self.upload.as_ref().is_some_and(Lease::source_has_failed) {
             fault = Fault::permanent().counts_as(Health::Excluded).describe("request body failed");
         }
+        let is_untouched = self.upload.as_ref().map(|lease| !lease.upload().touched);
         let unsent = match reached {
-            Reached::Nothing => self.upload.as_ref().map_or(is_direct, |it| !it.upload().touched),
+            Reached::Nothing => is_untouched.unwrap_or(is_direct),
+            Reached::Queue => is_untouched.unwrap_or(false),
             Reached::Refusal => is_direct,
             Reached::Unknown => false,
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::HeaderMap;
 use tokio::time::Instant;
 use withstand::classify::AsError;
-use withstand::{Classifier, Driven, Fault, Operation, Policy, scope};
+use withstand::{Classifier, Driven, Fault, Operation, Policy, Progress, Resend, scope};
 
 use super::attempt::{Answered, Attempt, Failed, Reply};
 use super::error::TransportError;
@@ -22,9 +22,8 @@ pub trait Transport {
 
     fn send(&mut self, headers: HeaderMap, body: Body) -> Self::Sent;
 
-    /// See [`Operation::is_queued`].
-    fn is_queued(_sent: &Self::Sent) -> bool {
-        false
+    fn progress(_sent: &Self::Sent) -> Progress {
+        Progress::Sent
     }
 }
 
@@ -49,7 +48,7 @@ impl<T: Transport, P: Deref<Target = Rules> + Clone> Exchange<T, P> {
         rules: P,
         transport: T,
         request: RequestKind,
-        headers: HeaderMap,
+        mut headers: HeaderMap,
         body: Replay,
     ) -> Exchanging<T, P> {
         let mut call = policy.classify(AlreadyJudged);
@@ -63,10 +62,12 @@ impl<T: Transport, P: Deref<Target = Rules> + Clone> Exchange<T, P> {
             let own = wire::grpc_timeout(&headers);
             let nearest = [own, policy.deadline(), scope::remaining()].into_iter().flatten().min();
             grpc_deadline = nearest.map(|deadline| (deadline, None));
-            if let Some(own) = own {
+            // One that was copied from a stranger's request stays the stranger's.
+            if let Some(own) = own.filter(|own| scope::remaining().is_none_or(|left| *own < left)) {
                 call = call.within(own);
             }
         }
+        wire::remove_forwarded(&mut headers);
         let headers = Headers::new(headers);
         call.drive(Self { transport, rules, request, headers, body, grpc_deadline })
     }
@@ -104,13 +105,13 @@ impl<T: Transport, P: Deref<Target = Rules> + Clone> Operation for Exchange<T, P
     }
 
     #[inline(always)]
-    fn can_resend(&self) -> bool {
-        self.body.can_resend()
+    fn resend(&self) -> Resend {
+        self.body.resend()
     }
 
     #[inline(always)]
-    fn is_queued(attempt: &Self::Attempt) -> bool {
-        attempt.sent.as_ref().is_some_and(T::is_queued)
+    fn progress(&self, attempt: &Self::Attempt) -> Progress {
+        attempt.sent.as_ref().map_or(Progress::Sent, T::progress)
     }
 }
 

@@ -3,6 +3,7 @@
 //! Several readers can be at work at once: hedges, and the connection of an attempt that has failed.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Wake, Waker, ready};
@@ -21,14 +22,19 @@ type Item = Option<Result<Frame<Bytes>, BoxError>>;
 /// The least that a frame counts for, so that a stream of tiny ones cannot outgrow the limit.
 const FRAME_COST: usize = size_of::<Piece>();
 
-#[derive(Debug)]
 pub(crate) struct Log {
     size: SizeHint,
     state: Mutex<State>,
     waiters: Arc<Waiters>,
 }
 
-#[derive(Debug)]
+/// It holds a request's body, which no log may show.
+impl fmt::Debug for Log {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Log").finish_non_exhaustive()
+    }
+}
+
 struct State {
     /// `None` once it has ended.
     source: Option<Source>,
@@ -42,7 +48,7 @@ struct State {
     uploads: Vec<Upload>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 enum Piece {
     Data(Bytes),
     Trailers(Box<HeaderMap>),
@@ -52,6 +58,8 @@ enum Piece {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Upload {
     mode: Mode,
+    /// How many pieces it has read.
+    position: usize,
     /// A connection has begun to send the request.
     pub(super) touched: bool,
     /// It is waiting for the caller's stream, not for the server.
@@ -129,7 +137,7 @@ impl Log {
         let uploads = &mut lock(&self.state).uploads;
         let upload = uploads.len();
         uploads.push(Upload::default());
-        let reader = Reader { log: Arc::clone(self), upload, position: 0, bytes_read: 0 };
+        let reader = Reader { log: Arc::clone(self), upload, bytes_read: 0 };
         (reader, Lease { log: Arc::clone(self), upload })
     }
 }
@@ -151,6 +159,11 @@ impl State {
         self.source.take_if(|source| !goes_on || source.is_end_stream());
     }
 
+    fn forget_before(&mut self, position: usize) {
+        self.pieces.drain(..position.saturating_sub(self.forgotten));
+        self.forgotten = self.forgotten.max(position);
+    }
+
     fn end(&self) -> usize {
         self.forgotten + self.pieces.len()
     }
@@ -161,7 +174,6 @@ impl State {
 pub(super) struct Reader {
     log: Arc<Log>,
     upload: usize,
-    position: usize,
     bytes_read: u64,
 }
 
@@ -171,11 +183,11 @@ impl Reader {
         let abort = |why: &str| Poll::Ready(Some(Err(why.into())));
         let state = &mut *lock(&self.log.state);
         state.uploads[self.upload].touched = true;
-        let mode = state.uploads[self.upload].mode;
-        if mode == Mode::Revoked || self.position < state.forgotten {
+        let Upload { mode, position, .. } = state.uploads[self.upload];
+        if mode == Mode::Revoked || position < state.forgotten {
             return abort("another attempt has the request's body");
         }
-        while self.position == state.end() {
+        while position == state.end() {
             let Some(source) = &mut state.source else {
                 return match state.failure.as_mut().map(Option::take) {
                     Some(Some(error)) => Poll::Ready(Some(Err(error))),
@@ -192,17 +204,16 @@ impl Reader {
             let item = ready!(Pin::new(source).poll_frame(&mut Context::from_waker(&everyone)));
             state.accept(item);
         }
-        let (frame, len) = match state.pieces[self.position - state.forgotten].clone() {
+        let (frame, len) = match state.pieces[position - state.forgotten].clone() {
             Piece::Data(data) => (Frame::data(data.clone()), data.len()),
             Piece::Trailers(trailers) => (Frame::trailers(*trailers), 0),
         };
-        self.position += 1;
         self.bytes_read += len as u64;
         let upload = &mut state.uploads[self.upload];
         (upload.starved, upload.last_taken) = (false, Some((Instant::now(), len)));
+        upload.position += 1;
         if state.room.is_none() {
-            state.pieces.drain(..self.position - state.forgotten);
-            state.forgotten = self.position;
+            state.forget_before(position + 1);
         }
         Poll::Ready(Some(Ok(frame)))
     }
@@ -211,7 +222,17 @@ impl Reader {
         let state = &mut *lock(&self.log.state);
         // hyper asks this as it writes the request's head, and never reads an empty body.
         state.uploads[self.upload].touched = true;
-        state.source.is_none() && state.failure.is_none() && self.position == state.end()
+        state.source.is_none()
+            && state.failure.is_none()
+            && state.uploads[self.upload].position == state.end()
+    }
+
+    pub(super) fn withdrawal(&self) -> impl FnOnce() -> bool + Send + use<> {
+        let (log, upload) = (Arc::clone(&self.log), self.upload);
+        move || {
+            let upload = &mut lock(&log.state).uploads[upload];
+            (!upload.touched).then(|| upload.mode = Mode::Revoked).is_some()
+        }
     }
 
     pub(super) fn size_hint(&self) -> SizeHint {
@@ -249,6 +270,7 @@ impl Lease {
         self.change(Mode::Chosen);
         let state = &mut *lock(&self.log.state);
         state.room = None;
+        state.forget_before(state.uploads[self.upload].position);
     }
 
     fn change(&self, mode: Mode) {

@@ -1,5 +1,6 @@
 //! The body of each attempt. Its bytes are shared among the attempts, never copied.
 
+use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -7,11 +8,11 @@ use std::task::{Context, Poll, Waker};
 use bytes::{Buf, Bytes};
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::BodyExt;
+use withstand::Resend;
 
 use super::log::{Lease, Log, Reader};
 use crate::BoxError;
 
-#[derive(Debug)]
 pub(crate) enum Replay {
     Whole { data: Bytes, is_over_limit: bool },
     Streamed(Arc<Log>),
@@ -51,10 +52,11 @@ impl Replay {
     }
 
     #[inline(always)]
-    pub(super) fn can_resend(&self) -> bool {
+    pub(super) fn resend(&self) -> Resend {
         match self {
-            Self::Whole { is_over_limit, .. } => !is_over_limit,
-            Self::Streamed(log) => log.is_whole(),
+            Self::Whole { is_over_limit: true, .. } => Resend::IfUnsent,
+            Self::Streamed(log) if !log.is_whole() => Resend::Never,
+            _ => Resend::Freely,
         }
     }
 
@@ -87,10 +89,14 @@ fn into_bytes(frame: Frame<impl Buf>) -> Frame<Bytes> {
 ///
 /// It has no `Default`, so that a layer that follows redirects does not compile beneath ours, where
 /// a failure of the second request would look like one of the first. Put such a layer above.
-#[derive(Debug)]
 pub struct Body(Content);
 
-#[derive(Debug)]
+impl fmt::Debug for Body {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Body").finish_non_exhaustive()
+    }
+}
+
 enum Content {
     Whole(Bytes),
     Streamed(Reader),
@@ -104,6 +110,15 @@ impl Body {
             Content::Whole(data) => Ok(data),
             Content::Streamed(_) => Err(self),
         }
+    }
+
+    /// A way to withdraw the request, which succeeds only while no connection has touched it.
+    pub(crate) fn withdrawal(&self) -> impl FnOnce() -> bool + Send + use<> {
+        let withdraw = match &self.0 {
+            Content::Streamed(reader) => Some(reader.withdrawal()),
+            Content::Whole(_) => None,
+        };
+        || withdraw.is_some_and(|withdraw| withdraw())
     }
 
     #[inline(always)]

@@ -69,7 +69,7 @@ impl HttpPolicy {
         let rules = &*self.rules;
         let mut headers = std::mem::take(request.headers_mut());
         let url = request.url().clone();
-        let policy = self.policy_for(Some(url.authority()), extensions);
+        let policy = self.policy_for(url.host_str().zip(url.port_or_known_default()), extensions);
         let kind = rules.admit(request.method(), || url.path(), &mut headers, extensions.get());
         let body = request.body_mut().take();
         let (method, version) = (request.method().clone(), request.version());
@@ -156,6 +156,10 @@ impl Shared<'_> {
                 let is_redirected = hops > 1 || !same_resource(response.url(), self.url);
                 Ok(Replied { response, extensions, is_redirected })
             }
+            // Its source can hold the URL that was not followed, where that cannot be taken out.
+            Err(MiddlewareError::Reqwest(error)) if hides_a_url(&error) => {
+                Err(Failed { error: "a redirect was not followed".into(), is_direct: false })
+            }
             Err(MiddlewareError::Reqwest(mut error)) => {
                 scrub(&mut error);
                 if hops == 0 && transport::judge(&error).1 == Reached::Refusal {
@@ -166,6 +170,11 @@ impl Shared<'_> {
             Err(error) => Err(Failed { error: error.into(), is_direct: false }),
         }
     }
+}
+
+fn hides_a_url(error: &reqwest::Error) -> bool {
+    let inner = std::error::Error::source(error).and_then(transport::find::<reqwest::Error>);
+    error.is_redirect() && inner.is_some_and(|inner| inner.url().is_some())
 }
 
 /// A response's URL has no fragment.
@@ -239,8 +248,9 @@ fn watched(response: Response, url: Url, rest: Remainder, silence: Option<Durati
 
 /// Another middleware's own error is passed on as it was.
 fn to_middleware_error(error: Error) -> MiddlewareError {
-    let is_foreign = |cause| transport::find::<MiddlewareError>(cause).is_some();
-    if error.reason() != Stop::Declined || error.attempts() > 1 || !is_foreign(&error) {
+    let cause = error.last().and_then(std::error::Error::source);
+    let is_foreign = cause.is_some_and(|cause| cause.is::<MiddlewareError>());
+    if error.reason() != Stop::Declined || error.attempts() > 1 || !is_foreign {
         return MiddlewareError::middleware(error);
     }
     match error.into_last().map(|last| last.into_cause().downcast()) {

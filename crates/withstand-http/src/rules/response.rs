@@ -7,7 +7,7 @@ use withstand::{Fault, Health, scope};
 
 use super::hint::retry_after;
 use super::{GRPC_UNAVAILABLE, RequestKind, Rules};
-use crate::wire::{GRPC_STATUS, REPLAYED, digits};
+use crate::wire::{CUT_SHORT, GRPC_STATUS, REPLAYED, digits};
 
 /// A response, as [`HttpPolicy::on_response`](crate::HttpPolicy::on_response) sees it.
 #[derive(Clone, Copy, Debug)]
@@ -36,10 +36,13 @@ impl Rules {
             (answer.status.as_u16() >= 400 || self.is_transient(answer.status))
                 .then(|| self.judge_status(request, answer))
         };
-        match &self.on_response {
+        let fault = match &self.on_response {
             Some(on_response) => on_response(answer, fault),
             None => fault,
-        }
+        }?;
+        // The server was short of time that a stranger refused us, and a retry would have even less.
+        let is_provoked = answer.headers.contains_key(CUT_SHORT) && scope::note_cut_short();
+        Some(if is_provoked { Fault::declined().describe(fault.description()) } else { fault })
     }
 
     #[inline]

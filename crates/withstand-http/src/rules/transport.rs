@@ -16,6 +16,8 @@ type Link<'a> = &'a (dyn StdError + 'static);
 pub(crate) enum Reached {
     /// No connection took it.
     Nothing,
+    /// hyper gave up on it, which it can do after it has queued the head.
+    Queue,
     /// An HTTP/2 server turned it away unread.
     Refusal,
     Unknown,
@@ -41,7 +43,7 @@ pub(crate) fn judge(error: Link<'_>) -> (Fault, Reached) {
         return judge_h2(error);
     }
     if find::<hyper::Error>(error).is_some_and(hyper::Error::is_canceled) {
-        return (Fault::rare().describe("connection closed"), Reached::Nothing);
+        return (Fault::rare().describe("connection closed"), Reached::Queue);
     }
     let fault = find(error).and_then(judge_hyper).or_else(|| judge_cause(error));
     (fault.unwrap_or_else(Fault::declined), Reached::Unknown)

@@ -187,3 +187,17 @@ async fn a_long_stream_is_held_only_up_to_the_limit() {
     http(quick()).layer(service).oneshot(gibibyte).await.unwrap();
     assert_eq!(most.into_inner() * 64 * 1024, 4 * MIB);
 }
+
+#[tokio::test]
+async fn a_body_over_the_limit_is_retried_while_it_has_not_been_sent() {
+    let data = pattern(2000);
+    for (library, protocol) in everywhere() {
+        for body in [in_pieces(&data), in_one(&data)] {
+            let server = Server::refusing(protocol, [answer(503)]);
+            let policy = http(listening_after_a_failure(&server)).replay_limit(1000);
+            Caller::new(library, protocol, policy).send(put(&server, body)).await.unwrap();
+            let [seen] = server.seen().try_into().unwrap();
+            assert_eq!(seen.body, data);
+        }
+    }
+}

@@ -257,3 +257,33 @@ async fn any_method_is_retried_when_connecting_times_out() {
         "{status}"
     );
 }
+
+#[tokio::test]
+async fn a_forwarded_timeout_stays_the_strangers() {
+    let (url, _) = failing([Status::unavailable("")]);
+    let breaker = withstand::Breaker::builder().consecutive(1).build().unwrap();
+    let policy = reads(quick().backoff(60 * SECOND).breaker(breaker));
+    let (mut stub, mut forwarded) = (Stub::new(&policy, &url), Request::new(String::new()));
+    forwarded.set_timeout(30 * SECOND);
+    let stranger = withstand::scope::Remote { retried: false, time_left: Some(30 * SECOND) };
+    stranger.serve(|| stub.unary(GET, forwarded)).await.unwrap_err();
+    assert_eq!(stub.call(GET).await.unwrap(), "fine");
+}
+
+#[tokio::test]
+async fn one_connect_timeout_ends_the_wait_of_every_call() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let endpoint = tonic::transport::Endpoint::new(url).unwrap().tls_config(tls::for_tonic());
+    let channel = http(quick().attempts(1)).channel(endpoint.unwrap());
+    let charge = || request("POST", CHARGE).map(|_| tonic::body::Body::new(String::from("5")));
+    let calls: tokio::task::JoinSet<_> =
+        (0..100).map(|_| tower::ServiceExt::oneshot(channel.clone(), charge())).collect();
+    let _held = listener.accept().await;
+    tokio::time::pause();
+    let began = tokio::time::Instant::now();
+    for result in calls.join_all().await {
+        assert!(result.unwrap_err().message().ends_with("last fault: timed out"));
+    }
+    assert!(began.elapsed() <= 6 * SECOND);
+}

@@ -47,6 +47,18 @@ async fn hosts_are_bounded_and_named_without_credentials() {
 }
 
 #[tokio::test]
+async fn a_host_is_its_name_and_port_however_they_are_written() {
+    let policy = http(quick());
+    let service = tower::Layer::layer(&policy, axum::Router::new());
+    for url in ["https://a.example", "https://A.example:443/b", "http://a.example"] {
+        service.request(request("GET", url)).await.unwrap();
+    }
+    let mut hosts: Vec<_> = policy.hosts().entries().into_iter().map(|(host, _)| host).collect();
+    hosts.sort();
+    assert_eq!(hosts, ["a.example:443", "a.example:80"]);
+}
+
+#[tokio::test]
 async fn a_request_can_have_its_own_policy() {
     for library in [Library::Reqwest, Library::Hyper] {
         let server = Server::start(Protocol::Http1, [answer(503)]);

@@ -6,6 +6,7 @@ mod grpc;
 mod hints;
 mod hosts;
 mod idempotence;
+mod keys;
 mod plain_reqwest;
 mod redirects;
 mod refusals;

@@ -1,10 +1,13 @@
 //! HTTP/2 can say that a request was not processed.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 use withstand::Stop;
 
 use crate::support::rpc::Stub;
@@ -34,32 +37,51 @@ async fn serve_frames(script: &'static [Frames]) -> (String, Arc<AtomicUsize>) {
     (url, count)
 }
 
-async fn converse(
-    mut peer: TcpStream,
-    script: &[Frames],
-    count: Arc<AtomicUsize>,
-) -> std::io::Result<()> {
-    let frame = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
-        [&[0, 0, payload.len() as u8, kind, flags], &stream.to_be_bytes()[..], payload].concat()
-    };
-    let go_away = |last: u32| frame(7, 0, 0, &[last.to_be_bytes(), [0; 4]].concat());
+fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    [&[0, 0, payload.len() as u8, kind, flags], &stream.to_be_bytes()[..], payload].concat()
+}
+
+fn go_away_after(last: u32) -> Vec<u8> {
+    frame(7, 0, 0, &[last.to_be_bytes(), [0; 4]].concat())
+}
+
+fn ok(stream: u32) -> Vec<u8> {
+    const STATUS_200: u8 = 0x88;
+    frame(1, 5, stream, &[STATUS_200])
+}
+
+async fn greet(peer: &mut TcpStream, settings: &[u8]) -> io::Result<()> {
     peer.read_exact(&mut [0; 24]).await?;
-    peer.write_all(&[frame(4, 0, 0, &[]), frame(4, 1, 0, &[])].concat()).await?;
+    peer.write_all(&[frame(4, 0, 0, settings), frame(4, 1, 0, &[])].concat()).await
+}
+
+/// The stream of the next HEADERS frame.
+async fn next_request(peer: &mut TcpStream) -> io::Result<u32> {
     loop {
         let (length_and_kind, _flags) = (peer.read_u32().await?, peer.read_u8().await?);
         let stream = peer.read_u32().await?;
         peer.read_exact(&mut vec![0; length_and_kind as usize >> 8]).await?;
-        if length_and_kind as u8 != 1 {
-            continue;
+        if length_and_kind as u8 == 1 {
+            return Ok(stream);
         }
+    }
+}
+
+async fn converse(
+    mut peer: TcpStream,
+    script: &[Frames],
+    count: Arc<AtomicUsize>,
+) -> io::Result<()> {
+    greet(&mut peer, &[]).await?;
+    loop {
+        let stream = next_request(&mut peer).await?;
         let step = script[count.fetch_add(1, Ordering::SeqCst).min(script.len() - 1)];
         peer.write_all(&match step {
             Frames::RefuseStream => frame(3, 0, stream, &[0, 0, 0, 7]),
             Frames::InternalError => frame(3, 0, stream, &[0, 0, 0, 2]),
-            Frames::GoAwayBefore => go_away(stream.saturating_sub(2)),
-            Frames::GoAwayAfter => go_away(stream),
-            // The byte is `:status: 200`.
-            Frames::Ok => frame(1, 5, stream, &[0x88]),
+            Frames::GoAwayBefore => go_away_after(stream.saturating_sub(2)),
+            Frames::GoAwayAfter => go_away_after(stream),
+            Frames::Ok => ok(stream),
         })
         .await?;
         if matches!(step, Frames::GoAwayAfter) {
@@ -99,5 +121,46 @@ async fn reqwests_own_retries_do_not_multiply_ours() {
         let (url, count) = serve_frames(&[Frames::RefuseStream]).await;
         client.get(&url).send().await.unwrap_err();
         assert_eq!(count.load(Ordering::SeqCst), requests);
+    }
+}
+
+#[tokio::test]
+async fn a_post_that_waits_for_a_stream_when_the_server_goes_away_arrives_at_most_once() {
+    for library in [Library::Reqwest, Library::Hyper] {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let (posts, caller) =
+            (Arc::new(AtomicUsize::new(0)), Caller::new(library, Protocol::Http2, http(quick())));
+        let (held, go_away) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
+        let (counter, holding, told) = (posts.clone(), held.clone(), go_away.clone());
+        tokio::spawn(async move {
+            let mut peer = listener.accept().await?.0;
+            greet(&mut peer, &[0, 3, 0, 0, 0, 1]).await?; // one stream at a time
+            let warm_up = next_request(&mut peer).await?;
+            peer.write_all(&ok(warm_up)).await?;
+            let get = next_request(&mut peer).await?;
+            holding.notify_one();
+            told.notified().await;
+            peer.write_all(&[go_away_after(u32::MAX >> 1), ok(get)].concat()).await?;
+            let elsewhere = Arc::clone(&counter);
+            tokio::spawn(async move {
+                converse(listener.accept().await?.0, &[Frames::Ok], elsewhere).await
+            });
+            let post = next_request(&mut peer).await?;
+            counter.fetch_add(1, Ordering::SeqCst);
+            peer.write_all(&ok(post)).await
+        });
+        caller.get(&url).await.unwrap();
+        let (get, _) = tokio::join!(caller.get(&url), async {
+            held.notified().await;
+            let parked = async {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+                go_away.notify_one();
+            };
+            tokio::join!(caller.send(request("POST", &url)), parked)
+        });
+        get.unwrap();
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        assert!(posts.load(Ordering::SeqCst) <= 1, "{library:?}");
     }
 }

@@ -180,3 +180,40 @@ async fn work_stops_when_its_caller_hangs_up_also_in_a_task_that_carries_the_sco
     }
     assert_eq!(reports.recv().await, Some(Some(Stop::Cancelled)));
 }
+
+#[tokio::test]
+async fn nor_can_a_stranger_do_so_by_what_the_next_service_leaves_undone() {
+    // The last service fails each first try, and the one before it would wait a minute to retry.
+    let flaky = Server::start(Protocol::Http1, [answer(503)]);
+    let slow_to_retry = http(quick().backoff(60 * SECOND));
+    let third = relay(Library::Hyper, slow_to_retry, flaky.url.clone()).await;
+    let touchy = || http(quick().breaker(Breaker::builder().consecutive(1).build().unwrap()));
+    for header in [("withstand-retry", "1"), ("withstand-timeout-ms", "30000")] {
+        for method in ["GET", "POST"] {
+            let policies = [touchy(), touchy()];
+            let second = relay(Library::Reqwest, policies[1].clone(), third.clone()).await;
+            let caller = Caller::new(Library::Hyper, Protocol::Http1, policies[0].clone());
+            let first = async move || caller.send(request(method, &second)).await.unwrap().status();
+            let app = Router::new().fallback(first).layer(ScopeLayer);
+            assert_eq!(app.oneshot(with_headers(&[header])).await.unwrap().status(), 503);
+            for (_, host) in policies.iter().flat_map(|policy| policy.hosts().entries()) {
+                let state = (host.breaker().unwrap().state(), host.snapshot().budget_tokens);
+                assert_eq!(state, (State::Closed, Some(40.0)), "{method} {header:?}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_gateway_that_copies_headers_does_not_pass_these_on() {
+    for library in [Library::Reqwest, Library::Hyper] {
+        let server = Server::start(Protocol::Http1, [answer(200)]);
+        let mut copied = with_headers(&[("withstand-retry", "1"), ("withstand-timeout-ms", "0")]);
+        *copied.uri_mut() = server.url.parse().unwrap();
+        Caller::new(library, Protocol::Http1, http(quick())).send(copied).await.unwrap();
+        assert_eq!(
+            [server.header("withstand-retry"), server.header("withstand-timeout-ms")],
+            [[""]; 2]
+        );
+    }
+}

@@ -40,6 +40,17 @@ async fn no_part_of_a_url_that_can_be_secret_is_in_a_log_or_an_error() {
         errors.push(plain.await.unwrap_err().into());
         errors.iter().for_each(|error| writeln!(lines, "{error:?} {error:#?} {error:#}").unwrap());
     }
+    let plain = Server::start(Protocol::Http1, [answer(200)]);
+    let posted = request("POST", &plain.url).map(|_| String::from("s3cret"));
+    let connector = hyper_util::client::legacy::connect::HttpConnector::new();
+    writeln!(lines, "{:?}", http(quick()).hyper_client(connector).request(posted).await).unwrap();
+
+    let location = format!("{}/?token=s3cret", plain.url);
+    let secure = Server::start(Protocol::Tls, [answer_with(302, &[("location", &location)], "")]);
+    let trusted = reqwest::Certificate::from_der(&tls::certificate()).unwrap();
+    let client = http(quick()).client_from(direct().tls_certs_only([trusted]).https_only(true));
+    writeln!(lines, "{:?}", client.unwrap().get(&secure.url).send().await.unwrap_err()).unwrap();
+
     let text = String::from_utf8(lines.0.lock().unwrap().clone()).unwrap();
     assert!(text.contains("retrying") && text.contains("status 503") && text.contains("127.0.0.1"));
     assert!(!text.contains("s3cret"), "{text}");

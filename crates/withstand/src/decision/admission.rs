@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::history::Token;
 use super::limits::HAS_TURN;
-use super::terms::{CANNOT_RESEND, Terms};
+use super::terms::Terms;
 use super::{Decision, Next, Phase, Wait};
 use crate::parts::breaker::{Outcome, Rejected};
 use crate::parts::clock::{Span, Stamp, system_now, tighter};
@@ -142,7 +142,7 @@ impl Decision<'_> {
         if self.terms.marks_enclosing() && frame::head().has(NO_EFFECTS) {
             return Err(self.stop((Stop::NotIdempotent, None)));
         }
-        if self.terms.has(CANNOT_RESEND) {
+        if self.cannot_resend() {
             return Err(self.stop((Stop::CannotResend, None)));
         }
         let now = self.history.is_some().then(|| self.now());

@@ -10,8 +10,8 @@ use super::{Decision, Next, Phase};
 use crate::parts::breaker::Outcome;
 use crate::parts::event::EventKind;
 use crate::parts::fault::{Fault, Health};
-use crate::parts::scope::frame;
 use crate::parts::scope::marks::Marks;
+use crate::parts::scope::{self, frame};
 use crate::parts::stop::{Account, Stop, Stopped};
 
 impl Decision<'_> {
@@ -95,10 +95,14 @@ impl Decision<'_> {
 
     fn finish(&mut self, (reason, limit): Cause, retry_after: Option<Duration>) -> Next {
         let cut_off = matches!(self.phase, Phase::Running | Phase::Executing);
-        self.settle(matches!((reason, limit), (Stop::Suppressed | Stop::Deadline, None)));
+        let from_outside = matches!((reason, limit), (Stop::Suppressed | Stop::Deadline, None));
+        self.settle(from_outside);
+        if from_outside {
+            scope::note_cut_short();
+        }
         let inner_effect = self.frame.marks().has_effect();
         let fault = self.history.as_mut().and_then(|history| history.fault.take());
-        let may_have_run = cut_off || self.history.as_ref().is_some_and(|h| h.may_have_run);
+        let may_have_run = cut_off || self.may_have_run();
         let unsafe_to_repeat = (may_have_run && self.terms.marks_enclosing()) || inner_effect;
         let timed_out = self.history.as_ref().is_some_and(|history| history.timed_out)
             || fault.as_ref().is_some_and(Fault::is_inner_timeout);

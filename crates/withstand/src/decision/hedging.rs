@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::Decision;
 use super::limits::PLACE;
-use super::terms::{CANNOT_RESEND, MAY_HEDGE, NOT_IDEMPOTENT};
+use super::terms::{CANNOT_RESEND, MAY_HEDGE, NOT_IDEMPOTENT, SENDS_ONCE};
 use crate::parts::clock::after;
 use crate::parts::event::EventKind;
 use crate::parts::scope::frame::{Head, NO_EFFECTS, SUPPRESSED, WATCHED};
@@ -44,7 +44,7 @@ impl Decision<'_> {
         let now = self.now();
         let deny = |denied: bool, reason| if denied { Err(reason) } else { Ok(()) };
         deny(self.must_not_repeat(), Stop::NotIdempotent)?;
-        deny(self.terms.has(CANNOT_RESEND), Stop::CannotResend)?;
+        deny(self.terms.has(CANNOT_RESEND | SENDS_ONCE), Stop::CannotResend)?;
         deny(self.is_suppressed(), Stop::Suppressed)?;
         deny(self.plan.circuit().is_some_and(|circuit| !circuit.is_closed()), Stop::BreakerOpen)?;
         self.too_late(Some(now), Duration::ZERO).map_or(Ok(()), |(reason, _)| Err(reason))?;

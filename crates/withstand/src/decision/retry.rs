@@ -4,14 +4,16 @@ use std::time::{Duration, Instant};
 
 use super::admission::Barrier;
 use super::history::{History, Token};
-use super::terms::{CANCEL_SAFE, CANNOT_RESEND, NOT_IDEMPOTENT, REPEAT_ANYWAY, UNSENT};
+use super::terms::{
+    CANCEL_SAFE, CANNOT_RESEND, NOT_IDEMPOTENT, REPEAT_ANYWAY, REVERSIBLE, SENDS_ONCE, UNSENT,
+};
 use super::time::Cause;
 use super::{Decision, Next, Phase};
 use crate::parts::breaker::{Circuit, Outcome, Rejected};
 use crate::parts::clock::Span;
 use crate::parts::event::EventKind;
 use crate::parts::fault::{Fault, Health, Verdict};
-use crate::parts::scope::frame::{self, SUPPRESSED};
+use crate::parts::scope::frame::{self, REMOTE, SUPPRESSED};
 use crate::parts::scope::marks::Marks;
 use crate::parts::stop::Stop;
 
@@ -59,8 +61,11 @@ impl Decision<'_> {
         let had_time = deadline.is_some_and(|deadline| passed(&(deadline / 2)));
         let is_shared = deadline.map(Span::new) == self.plan.settings.deadline
             && self.plan.settings.deadline_is_shared;
-        if (had_time && is_shared) || self.terms.has(UNSENT) {
+        if had_time && is_shared {
             let fault = self.no_answer();
+            self.close_attempt(fault);
+        } else if self.terms.has(UNSENT | REVERSIBLE) {
+            let fault = self.no_answer().counts_as(Health::Excluded);
             self.close_attempt(fault);
         }
         self.stop((Stop::Deadline, deadline))
@@ -70,14 +75,20 @@ impl Decision<'_> {
     fn no_answer(&mut self) -> Fault {
         let fault =
             Fault::transient().named("no answer").retry_after(self.history().hedge_hint.take());
-        if self.terms.has(UNSENT) { fault.no_effect().counts_as(Health::Excluded) } else { fault }
+        let fault = if self.terms.has(UNSENT | REVERSIBLE) { fault.no_effect() } else { fault };
+        if self.terms.has(UNSENT) { fault.counts_as(Health::Excluded) } else { fault }
     }
 
     /// Tells the breaker, the budget and the enclosing attempts what the attempt showed.
     fn close_attempt(&mut self, fault: Fault) {
         self.phase = Phase::Between;
         self.release_places();
-        let health = fault.health();
+        // The service beyond was told not to retry either, so this failure may be the stranger's doing.
+        let is_provoked = frame::head().has(REMOTE) && frame::head().has(SUPPRESSED);
+        let health = match fault.health() {
+            Health::Failure if is_provoked => Health::Excluded,
+            health => health,
+        };
         let outcome = Outcome::new(health, self.attempt_is_slow());
         // A fault that will be retried earns nothing, even if the breaker is told that all is well.
         let answered = matches!(fault.verdict(), Verdict::Permanent | Verdict::Pending);
@@ -137,7 +148,7 @@ impl Decision<'_> {
                 Stop::AttemptTimeout
             }
             _ if self.is_last_attempt() => Stop::Attempts,
-            _ if self.terms.has(CANNOT_RESEND) => Stop::CannotResend,
+            _ if self.cannot_resend() => Stop::CannotResend,
             _ if self.is_suppressed() && verdict != Verdict::Pending => Stop::Suppressed,
             _ if hint.map(Span::new) > Some(settings.max_hint) => {
                 return Some((Stop::HintTooLong, Some(settings.max_hint.get())));
@@ -156,9 +167,16 @@ impl Decision<'_> {
         frame::head().has(SUPPRESSED) && !self.plan.settings.ignore_outer
     }
 
+    pub(super) fn may_have_run(&self) -> bool {
+        self.history.as_ref().is_some_and(|history| history.may_have_run)
+    }
+
+    pub(super) fn cannot_resend(&self) -> bool {
+        self.terms.has(CANNOT_RESEND) || (self.terms.has(SENDS_ONCE) && self.may_have_run())
+    }
+
     pub(super) fn must_not_repeat(&self) -> bool {
-        let may_have_run = self.history.as_ref().is_some_and(|history| history.may_have_run);
-        (self.terms.has(NOT_IDEMPOTENT) && may_have_run)
+        (self.terms.has(NOT_IDEMPOTENT) && self.may_have_run())
             || (!self.terms.has(REPEAT_ANYWAY) && self.frame.marks().has_effect())
     }
 

@@ -20,8 +20,12 @@ pub(crate) const FALLBACK_ALWAYS: usize = 64;
 pub(crate) const OPENS_SOURCE: usize = 128;
 /// The running attempt has not reached the service: it is waiting for its turn in this process.
 pub(crate) const UNSENT: usize = 256;
+/// Cutting off the running attempt undoes it.
+pub(crate) const REVERSIBLE: usize = 1024;
 /// The operation cannot make another attempt.
 pub(crate) const CANNOT_RESEND: usize = 512;
+/// It cannot once an attempt may have reached the service.
+pub(crate) const SENDS_ONCE: usize = 2048;
 
 /// What one call asks for, beyond its policy. Each field is one word: the compiler copies smaller
 /// ones in overlapping pieces, which stalls the processor for longer than a healthy call takes.

@@ -9,7 +9,9 @@ use pin_project_lite::pin_project;
 
 use super::step::Step;
 use crate::decision::Decision;
-use crate::decision::terms::{CANCEL_SAFE, CANNOT_RESEND, MAY_HEDGE, Terms, UNSENT};
+use crate::decision::terms::{
+    CANCEL_SAFE, CANNOT_RESEND, MAY_HEDGE, REVERSIBLE, SENDS_ONCE, Terms, UNSENT,
+};
 use crate::drivers::call::Call;
 use crate::drivers::hook::NoHook;
 use crate::drivers::run::Run;
@@ -26,20 +28,45 @@ pub trait Operation {
     /// One attempt.
     type Attempt: Future<Output = Result<Self::Value, Self::Error>>;
 
+    /// Whether copies of an attempt may run side by side.
+    const MAY_HEDGE: bool = true;
+
     /// Makes an attempt. This runs in the attempt's [scope](crate::scope).
     fn attempt(&mut self) -> Self::Attempt;
 
-    /// False once no further attempt can be made, as when a stream has been used up. A call that
-    /// needs one then stops with [`Stop::CannotResend`](crate::Stop::CannotResend).
-    fn can_resend(&self) -> bool {
-        true
+    /// Whether a further attempt can be made. A call that is denied one stops with
+    /// [`Stop::CannotResend`](crate::Stop::CannotResend).
+    fn resend(&self) -> Resend {
+        Resend::Freely
     }
 
-    /// Whether `attempt` is still waiting for its turn in this process. If time runs out there, it
-    /// had no effect and says nothing of the service.
-    fn is_queued(_attempt: &Self::Attempt) -> bool {
-        false
+    /// How far `attempt` has got, which says what it means if its time runs out now.
+    fn progress(&self, _attempt: &Self::Attempt) -> Progress {
+        Progress::Sent
     }
+}
+
+/// Whether an [`Operation`] can make a further attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resend {
+    /// Yes.
+    Freely,
+    /// Only while every attempt has had no effect.
+    IfUnsent,
+    /// No, as when a stream has been used up.
+    Never,
+}
+
+/// How far an attempt of an [`Operation`] has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It is waiting for its turn in this process. It has had no effect, and says nothing of the
+    /// service.
+    Queued,
+    /// It has reached the service, but dropping it undoes it, as with an open transaction.
+    Reversible,
+    /// It may have had an effect.
+    Sent,
 }
 
 impl<C> Call<'_, C, NoHook> {
@@ -49,7 +76,7 @@ impl<C> Call<'_, C, NoHook> {
     /// # #[tokio::main(flavor = "current_thread")]
     /// # async fn main() {
     /// use std::future::{Ready, ready};
-    /// use withstand::{Operation, Policy, Stop};
+    /// use withstand::{Operation, Policy, Resend, Stop};
     ///
     /// struct Upload(Option<Vec<u8>>);
     ///
@@ -63,8 +90,8 @@ impl<C> Call<'_, C, NoHook> {
     ///         ready(Err("busy"))
     ///     }
     ///
-    ///     fn can_resend(&self) -> bool {
-    ///         self.0.is_some()
+    ///     fn resend(&self) -> Resend {
+    ///         if self.0.is_some() { Resend::Freely } else { Resend::Never }
     ///     }
     /// }
     ///
@@ -92,7 +119,7 @@ pin_project! {
 impl<O: Operation, C> Driven<O, C> {
     #[inline(always)]
     pub(super) fn new(policy: &Policy, mut terms: Terms, classifier: C, operation: O) -> Self {
-        terms.flags |= CANCEL_SAFE | MAY_HEDGE;
+        terms.flags |= CANCEL_SAFE | if O::MAY_HEDGE { MAY_HEDGE } else { 0 };
         let decision = Decision::new(PlanRef::owned(policy), terms);
         Self { step: Step::new(), run: Run::of(decision, classifier, NoHook, None), operation }
     }
@@ -105,15 +132,21 @@ impl<O: Operation, C: Classifier<O::Value, O::Error>> Future for Driven<O, C> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let decision = &mut this.run.decision;
-        if decision.attempts() > 0 && !this.operation.can_resend() {
-            decision.terms.flags |= CANNOT_RESEND;
-        }
-        if this.step.only_operation(decision).is_some_and(O::is_queued)
-            && decision.cut_off_at().is_some_and(|end| decision.plan().now() >= end)
-        {
-            decision.terms.flags |= UNSENT;
+        decision.terms.flags |= match this.operation.resend() {
+            Resend::Freely => 0,
+            Resend::IfUnsent => SENDS_ONCE,
+            Resend::Never => CANNOT_RESEND,
+        };
+        let progress = this.step.only_operation(decision).map(|it| this.operation.progress(it));
+        let harmless = match progress {
+            Some(Progress::Queued) => UNSENT,
+            Some(Progress::Reversible) => REVERSIBLE,
+            Some(Progress::Sent) | None => 0,
+        };
+        if harmless != 0 && decision.cut_off_at().is_some_and(|end| decision.plan().now() >= end) {
+            decision.terms.flags |= harmless;
             let outcome = this.step.as_mut().poll_setback(this.run, None, cx);
-            this.run.decision.terms.flags &= !UNSENT;
+            this.run.decision.terms.flags &= !harmless;
             if let Some(result) = ready!(outcome) {
                 return Poll::Ready(result);
             }

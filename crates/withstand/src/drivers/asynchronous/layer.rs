@@ -21,7 +21,7 @@ use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::driven::{Driven, Operation};
+use super::driven::{Driven, Operation, Progress};
 use crate::decision::terms::{NOT_IDEMPOTENT, Terms};
 use crate::drivers::call::Call;
 use crate::drivers::hook::NoHook;
@@ -154,8 +154,8 @@ impl<S: Service<R> + Clone, R: Clone> Operation for Resending<S, R> {
         Sending::new(&mut self.service, self.request.clone())
     }
 
-    fn is_queued(attempt: &Self::Attempt) -> bool {
-        attempt.is_queued()
+    fn progress(&self, attempt: &Self::Attempt) -> Progress {
+        attempt.progress()
     }
 }
 
@@ -193,10 +193,10 @@ impl<S: Service<R>, R> Sending<S, R> {
         Self { unsent: Some(Box::new(unsent)), response: None }
     }
 
-    /// Whether the service has yet to take the request.
+    /// Whether the service has taken the request.
     #[inline]
-    pub fn is_queued(&self) -> bool {
-        self.unsent.is_some()
+    pub fn progress(&self) -> Progress {
+        if self.unsent.is_some() { Progress::Queued } else { Progress::Sent }
     }
 
     #[cold]
@@ -216,7 +216,7 @@ impl<S: Service<R>, R> Future for Sending<S, R> {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if self.is_queued() {
+        if self.unsent.is_some() {
             ready!(self.as_mut().poll_call(cx))?;
         }
         self.project().response.as_pin_mut().map_or(Poll::Pending, |response| response.poll(cx))

@@ -179,8 +179,13 @@ impl Frame {
 
     /// Cancels what the attempt carried into other tasks, and keeps the marks that those have made.
     pub(crate) fn end_carried_work(&mut self) {
+        self.link().inspect(|link| link.abandoned.cancel());
+        self.release_carried_work();
+    }
+
+    /// Lets that work go on, and keeps the marks that it has made so far.
+    pub(super) fn release_carried_work(&mut self) {
         if let Some(link) = self.layer.as_mut().and_then(|layer| layer.link.take()) {
-            link.abandoned.cancel();
             self.marks = self.marks + link.marks();
         }
     }

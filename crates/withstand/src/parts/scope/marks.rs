@@ -9,7 +9,8 @@ use crate::parts::sync::Mutex;
 /// Counters, not flags: a call adds its mark before it runs and takes it back if that proves
 /// needless. So a call that is dropped, or is still running elsewhere, has already left its mark.
 ///
-/// From the low end of the word, 32 bits count effects, 20 vain retries and 12 cut-off attempts.
+/// From the low end of the word, 28 bits count effects, 18 vain retries, 10 cut-off attempts and 8
+/// calls that were cut short.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Marks(i64);
 
@@ -18,17 +19,24 @@ impl Marks {
     /// An attempt that must not be repeated may have run.
     pub(crate) const EFFECT: Self = Self(1);
     /// A call has retried, and has not succeeded.
-    pub(crate) const VAIN_RETRY: Self = Self(1 << 32);
-
+    pub(crate) const VAIN_RETRY: Self = Self(1 << 28);
     /// An attempt that was not safe to cancel has been cut off.
-    pub(crate) const CUT_OFF: Self = Self(1 << 52);
+    pub(crate) const CUT_OFF: Self = Self(1 << 46);
+    /// A remote caller's limits have ended a call that might have succeeded.
+    pub(crate) const CUT_SHORT: Self = Self(1 << 56);
+
+    /// The counters below `limit`.
+    fn below(self, limit: Self) -> Self {
+        let above = limit.0.leading_zeros() + 1;
+        Self(self.0 << above >> above)
+    }
 
     fn only_effects(self) -> Self {
-        Self((self.0 as i32).into())
+        self.below(Self::VAIN_RETRY)
     }
 
     pub(crate) fn only_vain_retries(self) -> Self {
-        Self((self - self.only_effects()).0 << 12 >> 12)
+        self.below(Self::CUT_OFF) - self.only_effects()
     }
 
     pub(crate) fn has_effect(self) -> bool {
@@ -40,7 +48,11 @@ impl Marks {
     }
 
     pub(crate) fn has_cut_off(self) -> bool {
-        self != self.only_effects() + self.only_vain_retries()
+        self.below(Self::CUT_SHORT) != self.below(Self::CUT_OFF)
+    }
+
+    pub(crate) fn has_cut_short(self) -> bool {
+        self != self.below(Self::CUT_SHORT)
     }
 
     /// Takes this mark back.

@@ -26,7 +26,7 @@ mod remote;
 use std::time::Duration;
 
 pub use carry::{carry, carry_blocking};
-pub use remote::{Remote, Serving};
+pub use remote::{Remote, Serving, note_cut_short};
 
 use super::cancel::CancelToken;
 use super::clock::tighter;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
-use super::frame::{Frame, Head, REMOTE, SERVING, SUPPRESSED};
+use super::frame::{self, Frame, Head, REMOTE, SERVING, SUPPRESSED};
+use super::marks::Marks;
 use crate::parts::clock::{Span, Stamp, system_now};
 
 /// What a caller in another process has said of its attempt.
@@ -49,6 +50,12 @@ impl Remote {
     }
 }
 
+/// Records that a remote caller's limits have ended a call that might have succeeded, as when the
+/// next service says so. Returns false, and does nothing, if no remote caller has set any.
+pub fn note_cut_short() -> bool {
+    frame::head().has(REMOTE).then(|| frame::mark(Marks::CUT_SHORT)).is_some()
+}
+
 pin_project! {
     /// The future of [`Remote::serve`].
     #[derive(Debug)]
@@ -57,6 +64,14 @@ pin_project! {
         scope: Unfinished,
         #[pin]
         work: F,
+    }
+}
+
+impl<F> Serving<F> {
+    /// Whether the caller's limits ended a call that might have succeeded. If the request then fails,
+    /// tell the caller: those limits may have come from a stranger further up.
+    pub fn was_cut_short(&self) -> bool {
+        self.scope.0.marks().has_cut_short()
     }
 }
 
@@ -77,7 +92,7 @@ impl<F: Future> Future for Serving<F> {
         let this = self.project();
         let polled = this.scope.0.run(0, None, || this.work.poll(cx));
         if polled.is_ready() {
-            this.scope.0.layer = None;
+            this.scope.0.release_carried_work();
         }
         polled
     }

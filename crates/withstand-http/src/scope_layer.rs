@@ -12,7 +12,7 @@ use tower::{Layer, Service};
 use withstand::PooledTimer;
 use withstand::scope::Serving;
 
-use crate::wire::{self, GRPC_STATUS};
+use crate::wire::{self, CUT_SHORT, GRPC_STATUS};
 
 /// A longer timeout is as good as none, and cannot overflow a clock.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -84,8 +84,11 @@ impl<F: Future<Output = Result<Response<R>, E>>, R: Default, E> Future for Scope
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let mut this = self.project();
-        if let Some(handler) = this.handler.as_mut().as_pin_mut() {
-            if let Poll::Ready(result) = handler.poll(cx) {
+        if let Some(mut handler) = this.handler.as_mut().as_pin_mut() {
+            if let Poll::Ready(mut result) = handler.as_mut().poll(cx) {
+                if let Some(response) = result.as_mut().ok().filter(|_| handler.was_cut_short()) {
+                    response.headers_mut().insert(CUT_SHORT, HeaderValue::from_static("1"));
+                }
                 return Poll::Ready(result);
             }
             ready!(this.timer.as_mut().map_or(Poll::Pending, |timer| timer.poll(cx)));

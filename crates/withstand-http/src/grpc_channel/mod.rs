@@ -1,25 +1,25 @@
 //! A tonic channel under the layer.
 
+mod adapted;
+
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::{Request, Response};
-use http_body_util::{BodyStream, StreamBody};
 use hyper_util::client::legacy::connect::HttpConnector;
 use pin_project_lite::pin_project;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
-use tower::util::MapRequest;
 use tower::{Layer, Service};
 use withstand::Stop;
 
+use self::adapted::Adapted;
 use crate::rules::transport::find;
-use crate::{Body, Client, Error, HttpPolicy, HttpService, ResponseBody, ResponseFuture};
+use crate::{Client, Error, HttpPolicy, HttpService, ResponseBody, ResponseFuture};
 
 type TonicRequest = Request<tonic::body::Body>;
-type Adapted<S> = MapRequest<S, fn(Request<Body>) -> TonicRequest>;
 
 impl HttpPolicy {
     /// A channel to `endpoint` with this policy, for a generated client's `new`. It connects at the
@@ -39,24 +39,21 @@ impl HttpPolicy {
         if let Some(limit) = self.rules.connect_timeout {
             endpoint = endpoint.connect_timeout(limit);
         }
-        let mut channel = self.grpc(match endpoint.uri().scheme_str() {
+        let inner = match endpoint.uri().scheme_str() {
             // tonic's limit covers the TLS handshake only around a connector that it is given.
             Some("https") => endpoint.connect_with_connector_lazy(tcp_connector(&endpoint)),
             _ => endpoint.connect_lazy(),
-        });
-        channel.0.authority = endpoint.uri().authority().cloned();
+        };
+        let mut channel =
+            GrpcChannel(self.layer(Adapted { inner, failures: Some(Arc::default()) }));
+        channel.0.target = Some(Arc::new(endpoint.uri().clone()));
         channel
     }
 
     /// Puts this policy around a channel that you made. Its requests name no host, so all channels
     /// that are wrapped this way share the policy's own breaker and budget.
     pub fn grpc<S>(&self, channel: S) -> GrpcChannel<S> {
-        // tonic would ask the body whether it has ended, which only a connection may do: that is how
-        // we know that a request was not sent.
-        let adapt = |request: Request<Body>| {
-            request.map(|body| tonic::body::Body::new(StreamBody::new(BodyStream::new(body))))
-        };
-        GrpcChannel(self.layer(MapRequest::new(channel, adapt as _)))
+        GrpcChannel(self.layer(Adapted { inner: channel, failures: None }))
     }
 }
 

@@ -1,5 +1,0 @@
-//! Tower layers for servers.
-
-mod scope;
-
-pub use scope::{ScopeFuture, ScopeLayer, ScopeService};
