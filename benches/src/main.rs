@@ -9,6 +9,7 @@ mod http;
 mod limits;
 mod policies;
 mod retries;
+mod sql;
 mod work;
 
 fn main() {
@@ -20,6 +21,7 @@ fn main() {
         retries::cases(),
         limits::cases(),
         http::cases(),
+        sql::cases(),
         commands::cases(),
     ];
     for case in cases.into_iter().flatten() {

@@ -1,0 +1,126 @@
+//! Keeps a transaction's result under a key, in that same transaction.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+use sqlx::{AssertSqlSafe, Pool, SqlSafeStr, SqlStr};
+use tokio::sync::OnceCell;
+
+use crate::engine::{Engine, Value};
+use crate::schema;
+
+/// The statements on the table of results, made once that table is known to be there.
+#[derive(Debug)]
+pub(crate) struct Results {
+    claim: SqlStr,
+    find: SqlStr,
+    store: SqlStr,
+    purge: SqlStr,
+}
+
+impl Results {
+    pub(crate) async fn open<DB: Engine>(pool: &Pool<DB>) -> sqlx::Result<Self> {
+        let (bytes, now) = (DB::BYTES, DB::NOW);
+        let table = format!(
+            "CREATE TABLE IF NOT EXISTS withstand_results \
+             (id VARCHAR(64) NOT NULL PRIMARY KEY, result {bytes}, stored_at BIGINT NOT NULL)"
+        );
+        schema::migrate(pool, "results", &[table]).await?;
+        let sql = |sql: &str| AssertSqlSafe(DB::translate(sql.to_owned())).into_sql_str();
+        Ok(Self {
+            claim: sql(&format!(
+                "INSERT INTO withstand_results (id, stored_at) VALUES ($1, {now}) \
+                 ON CONFLICT DO NOTHING"
+            )),
+            find: sql("SELECT result FROM withstand_results WHERE id = $1"),
+            store: sql("UPDATE withstand_results SET result = $1 WHERE id = $2"),
+            purge: sql(&format!("DELETE FROM withstand_results WHERE stored_at <= {now} - $1")),
+        })
+    }
+
+    pub(crate) async fn purge<DB: Engine>(
+        &self,
+        pool: &Pool<DB>,
+        age: Duration,
+    ) -> sqlx::Result<u64> {
+        DB::change(&mut *pool.acquire().await?, self.purge.clone(), &[Value::millis(age)]).await
+    }
+}
+
+/// One call's key.
+pub(crate) struct Once<'a, T> {
+    results: &'a OnceCell<Results>,
+    /// A digest in hexadecimal, so that neither length nor collation can make two keys one.
+    id: Option<String>,
+    encode: fn(&T) -> serde_json::Result<Vec<u8>>,
+    decode: fn(&[u8]) -> serde_json::Result<T>,
+}
+
+impl<'a, T> Once<'a, T> {
+    pub(crate) fn new(results: &'a OnceCell<Results>, key: &[u8]) -> Self
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        let hex = || Sha256::digest(key).iter().map(|byte| format!("{byte:02x}")).collect();
+        let id = (!key.is_empty()).then(hex);
+        Self {
+            results,
+            id,
+            encode: serde_json::to_vec,
+            decode: |json| serde_json::from_slice(json),
+        }
+    }
+
+    pub(crate) async fn prepare<DB: Engine>(&self, pool: &Pool<DB>) -> sqlx::Result<()> {
+        self.results.get_or_try_init(|| Results::open(pool)).await.map(drop)
+    }
+
+    /// Takes the key, waiting for any transaction that has it, or returns its result.
+    pub(crate) async fn claim<DB: Engine>(
+        &self,
+        tx: &mut DB::Connection,
+    ) -> sqlx::Result<Option<T>> {
+        let (results, id) = self.parts()?;
+        // A purge can come between the two.
+        for _ in 0..2 {
+            if DB::change(tx, results.claim.clone(), &[id]).await? == 1 {
+                return Ok(None);
+            }
+            if let Some(row) = DB::row(tx, results.find.clone(), &[id]).await? {
+                let json = DB::bytes(&row, 0)?.unwrap_or_default();
+                return (self.decode)(&json)
+                    .map(Some)
+                    .map_err(|error| sqlx::Error::Decode(error.into()));
+            }
+        }
+        Err(sqlx::Error::RowNotFound)
+    }
+
+    /// Fails for a value that a repeat could not read, such as a NaN.
+    pub(crate) fn encode(&self, value: &T) -> sqlx::Result<Vec<u8>> {
+        let json =
+            (self.encode)(value).and_then(|json| (self.decode)(&json).map(drop).and(Ok(json)));
+        json.map_err(|error| sqlx::Error::Encode(error.into()))
+    }
+
+    pub(crate) async fn store<DB: Engine>(
+        &self,
+        tx: &mut DB::Connection,
+        json: &[u8],
+    ) -> sqlx::Result<()> {
+        let (results, id) = self.parts()?;
+        match DB::change(tx, results.store.clone(), &[Value::Bytes(json), id]).await? {
+            1 => Ok(()),
+            _ => {
+                Err(sqlx::Error::Protocol("the transaction was rolled back during its work".into()))
+            }
+        }
+    }
+
+    fn parts(&self) -> sqlx::Result<(&Results, Value<'_>)> {
+        let parts = self.results.get().zip(self.id.as_deref().map(Value::Text));
+        parts.ok_or_else(|| sqlx::Error::InvalidArgument("the key of `once` is empty".into()))
+    }
+}
