@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use sqlx::SqlStr;
 use sqlx::error::ErrorKind;
 use withstand::classify::AsError;
 use withstand::{Classifier, Error, Fault, Health, Operation, Progress, Verdict};
@@ -15,6 +16,8 @@ use crate::session::{Session, Tx};
 use crate::transactor::Transactor;
 
 const UNKNOWN: &str = "the outcome of COMMIT is unknown";
+const ENDED_EARLY: &str =
+    "the transaction ended during its work, and part of that may have committed";
 
 /// What the attempts of one call share.
 pub(crate) struct Call<'a, DB: Engine, W, T, Kind> {
@@ -30,6 +33,8 @@ struct State<W, T> {
     in_doubt: Option<(T, Receipt)>,
     /// What the last attempt's error meant.
     fault: Option<Fault>,
+    /// An earlier attempt lost its connection, whose session may still hold locks.
+    has_orphan: bool,
 }
 
 type Failure<E> = (E, Fault);
@@ -47,7 +52,7 @@ where
         once: Option<Once<'a, T>>,
         work: W,
     ) -> Result<T, Error<E>> {
-        let state = Mutex::new(State { work, in_doubt: None, fault: None });
+        let state = Mutex::new(State { work, in_doubt: None, fault: None, has_orphan: false });
         let this = Self { transactor, once, state, kind: PhantomData };
         let judged = Judged { fault: || this.state().fault.take(), as_error: E::as_error };
         let mut call = transactor.policy.classify(judged);
@@ -58,7 +63,9 @@ where
         }
         let attempt = || async {
             this.attempt().await.map_err(|(error, fault)| {
-                this.state().fault = Some(fault);
+                let state = &mut *this.state();
+                state.has_orphan |= fault.verdict() == Verdict::Transient;
+                state.fault = Some(fault);
                 error
             })
         };
@@ -70,32 +77,47 @@ where
             return Ok(value);
         }
         let Transactor { pool, begin, .. } = self.transactor;
-        let unconnected = |error| self.failure(E::from(error), true);
+        let unconnected = |error| self.own_failure(error, true);
         if let Some(once) = &self.once {
             once.prepare(pool).await.map_err(unconnected)?;
         }
-        let session = Session::begin(pool, begin.clone()).await.map_err(unconnected)?;
+        let mut session = Session::begin(pool, begin.clone()).await.map_err(unconnected)?;
+        if let Some(limit) = DB::LIMIT_LOCK_WAITS.filter(|_| self.state().has_orphan) {
+            DB::script(&mut session.connection, SqlStr::from_static(limit))
+                .await
+                .map_err(unconnected)?;
+        }
         let shared = Arc::new(tokio::sync::Mutex::new(session));
         let result = self.work(&shared).await;
-        let Some(session) = Arc::into_inner(shared).map(tokio::sync::Mutex::into_inner) else {
-            return Err(self.failure(outlived().into(), false));
+        let Some(mut session) = Arc::into_inner(shared).map(tokio::sync::Mutex::into_inner) else {
+            return Err(self.own_failure(outlived(), false));
+        };
+        // A conflict and a lost connection end a transaction too, but with all of it undone.
+        let is_refusal = |error: &E| {
+            self.transactor.judge(error.as_error(), true).verdict() == Verdict::Permanent
         };
         match result {
-            Ok(ready) => self.commit(session, ready).await,
-            Err(error) => Err(self.roll_back(session, error).await),
+            Ok(Some(ready)) if session.is_open() => self.commit(session, ready).await,
+            Ok(_) => Err(ended_early(sqlx::Error::Protocol(ENDED_EARLY.into()).into())),
+            Err(error) => {
+                if !session.is_open() || (is_refusal(&error) && session.has_ended().await) {
+                    return Err(ended_early(error));
+                }
+                Err(self.roll_back(session, error).await)
+            }
         }
     }
 
-    /// Does all that comes before COMMIT.
+    /// Does all that comes before COMMIT. `None` if an earlier run under the key committed only in part.
     async fn work(
         &self,
         session: &Arc<tokio::sync::Mutex<Session<DB>>>,
-    ) -> Result<(T, Receipt), E> {
+    ) -> Result<Option<(T, Receipt)>, E> {
         let tx = || Arc::clone(session).try_lock_owned().map(Tx).map_err(|_| outlived());
         if let Some(once) = &self.once
             && let Some(stored) = once.claim::<DB>(&mut *tx()?).await?
         {
-            return Ok((stored, Receipt::NotNeeded));
+            return Ok(stored.map(|stored| (stored, Receipt::NotNeeded)));
         }
         let working = (self.state().work)(tx()?);
         let value = working.await?;
@@ -107,7 +129,7 @@ where
             None if self.transactor.read_only => Receipt::NotNeeded,
             None => DB::receipt(&mut *tx()?).await?,
         };
-        Ok((value, receipt))
+        Ok(Some((value, receipt)))
     }
 
     async fn commit(&self, mut session: Session<DB>, ready: (T, Receipt)) -> Result<T, Failure<E>> {
@@ -123,7 +145,7 @@ where
             return Err(self.roll_back(session, error.into()).await);
         }
         drop(session);
-        let (error, fault) = self.failure(error.into(), true);
+        let (error, fault) = self.own_failure(error, true);
         match self.resolve().await {
             Ok(Some(value)) => Ok(value),
             // The next attempt will find the stored result, if this one did commit.
@@ -135,7 +157,7 @@ where
 
     async fn roll_back(&self, mut session: Session<DB>, error: E) -> Failure<E> {
         session.roll_back().await;
-        let (error, fault) = self.failure(error, !session.is_reusable);
+        let fault = self.transactor.judge(error.as_error(), !session.is_reusable);
         // After a failover, this connection leads to the wrong server.
         session.is_reusable &= fault.verdict() != Verdict::Transient;
         (error, fault)
@@ -156,7 +178,7 @@ where
             Ok(Outcome::RolledBack) => return Ok(self.take_result().and(None)),
             Ok(Outcome::InProgress) => (unknown(), Fault::pending()),
             Ok(Outcome::Unknown) => (unknown(), Fault::permanent().counts_as(Health::Failure)),
-            Err(error) => self.failure(error.into(), true),
+            Err(error) => self.own_failure(error, true),
         };
         Err((error, fault.possible_effect().describe(UNKNOWN)))
     }
@@ -175,9 +197,10 @@ where
         Ok(outcome)
     }
 
-    fn failure(&self, error: E, connection_is_lost: bool) -> Failure<E> {
-        let fault = self.transactor.judge(error.as_error(), connection_is_lost);
-        (error, fault)
+    /// Judged before it is converted, since a wrapper can hide what it was.
+    fn own_failure(&self, error: sqlx::Error, connection_is_lost: bool) -> Failure<E> {
+        let fault = self.transactor.judge(&error, connection_is_lost);
+        (error.into(), fault)
     }
 
     fn take_result(&self) -> Option<T> {
@@ -187,6 +210,10 @@ where
     fn state(&self) -> MutexGuard<'_, State<W, T>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn ended_early<E>(error: E) -> Failure<E> {
+    (error, Fault::permanent().describe(ENDED_EARLY))
 }
 
 fn outlived() -> sqlx::Error {

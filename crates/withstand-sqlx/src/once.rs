@@ -77,11 +77,12 @@ impl<'a, T> Once<'a, T> {
         self.results.get_or_try_init(|| Results::open(pool)).await.map(drop)
     }
 
-    /// Takes the key, waiting for any transaction that has it, or returns its result.
+    /// Takes the key, waiting for any transaction that has it, or returns its result. That is missing
+    /// if a statement of the work committed by itself, and the rest did not.
     pub(crate) async fn claim<DB: Engine>(
         &self,
         tx: &mut DB::Connection,
-    ) -> sqlx::Result<Option<T>> {
+    ) -> sqlx::Result<Option<Option<T>>> {
         let (results, id) = self.parts()?;
         // A purge can come between the two.
         for _ in 0..2 {
@@ -89,10 +90,8 @@ impl<'a, T> Once<'a, T> {
                 return Ok(None);
             }
             if let Some(row) = DB::row(tx, results.find.clone(), &[id]).await? {
-                let json = DB::bytes(&row, 0)?.unwrap_or_default();
-                return (self.decode)(&json)
-                    .map(Some)
-                    .map_err(|error| sqlx::Error::Decode(error.into()));
+                let result = DB::bytes(&row, 0)?.map(|json| (self.decode)(&json)).transpose();
+                return result.map(Some).map_err(|error| sqlx::Error::Decode(error.into()));
             }
         }
         Err(sqlx::Error::RowNotFound)

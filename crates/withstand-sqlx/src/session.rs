@@ -34,6 +34,19 @@ impl<DB: Engine> Session<DB> {
         Ok(())
     }
 
+    /// Whether sqlx still counts the transaction as open. It ends it if a nested `begin` fails or is
+    /// dropped, and its COMMIT then does nothing.
+    pub(crate) fn is_open(&self) -> bool {
+        DB::TransactionManager::get_transaction_depth(&self.connection) > 0
+    }
+
+    /// Whether the database says that the transaction has ended. Ask only once, before a rollback.
+    pub(crate) async fn has_ended(&mut self) -> bool {
+        let Some(check) = DB::CHECK_INTACT else { return false };
+        let checked = DB::script(&mut self.connection, SqlStr::from_static(check)).await;
+        matches!(checked, Err(sqlx::Error::Database(_)))
+    }
+
     pub(crate) async fn roll_back(&mut self) {
         self.is_reusable = DB::roll_back(&mut self.connection).await.is_ok();
     }

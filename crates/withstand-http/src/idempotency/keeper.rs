@@ -42,13 +42,21 @@ impl<K: KeyStore> Keeper<K> {
         Self { store, brief, patient, last_purge: Mutex::default() }
     }
 
-    /// With a failure comes whether the claim may have been made nonetheless.
-    pub(super) async fn claim(self: &Arc<Self>, claim: &Claim) -> Result<Record, (Problem, bool)> {
+    pub(super) async fn claim(self: &Arc<Self>, claim: &Claim) -> Result<Record, Problem> {
         self.purge_if_due();
-        match ask(&self.brief, || self.store.claim(claim)).await {
-            Ok(Some(record)) => Ok(record),
-            Ok(None) => Err((Problem::StoreUnavailable, false)),
-            Err(attempts) => Err((Problem::StoreUnavailable, attempts > 0)),
+        let claimed = ask(&self.brief, || self.store.claim(claim)).await;
+        if claimed.as_ref().is_err_and(|attempts| *attempts > 0) {
+            tokio::spawn(Arc::clone(self).withdraw(*claim));
+        }
+        claimed.ok().flatten().ok_or(Problem::StoreUnavailable)
+    }
+
+    /// A claim that seemed to fail may have been made, or may yet be. Left there, it would pass for a
+    /// request that was interrupted.
+    async fn withdraw(self: Arc<Self>, claim: Claim) {
+        for pause in [Duration::ZERO, STORE_TIMEOUT, claim.lease / 2, claim.lease] {
+            sleep(pause).await;
+            _ = ask(&self.patient, || self.store.release(&claim)).await;
         }
     }
 

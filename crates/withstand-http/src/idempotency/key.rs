@@ -101,6 +101,14 @@ pub(super) fn digest<const N: usize>(fields: [&[u8]; N]) -> [u8; 32] {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Operation(pub(super) [u8; 32]);
 
+impl Operation {
+    /// The key of one step, for a handler that has several. Two steps with one key would be one.
+    #[must_use]
+    pub fn step(self, name: &str) -> Self {
+        Self(digest([&self.0, name.as_bytes()]))
+    }
+}
+
 impl AsRef<[u8]> for Operation {
     fn as_ref(&self) -> &[u8] {
         &self.0

@@ -1,6 +1,6 @@
 //! The layer's own answers, as RFC 9457 problem details.
 
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Response, StatusCode};
 
 use super::ResponseBody;
@@ -85,6 +85,9 @@ impl Problem {
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         match self {
+            Self::UnknownCaller => {
+                headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+            }
             Self::InProgress | Self::StoreUnavailable => headers.insert(RETRY_AFTER, 1.into()),
             Self::OutcomeUnknown | Self::ResponseNotStored(_) => {
                 headers.insert("x-should-retry", HeaderValue::from_static("false"))

@@ -84,13 +84,7 @@ impl<K: KeyStore> IdempotencyLayer<K> {
         match self.keeper.claim(claim).await {
             Ok(record) if record.owner == claim.owner => {}
             Ok(record) => return answer(Ok(answer_from(&record, claim))),
-            Err((problem, may_be_claimed)) => {
-                answer(Ok(problem.response()));
-                if may_be_claimed {
-                    self.keeper.settle(claim, None, || ()).await;
-                }
-                return;
-            }
+            Err(problem) => return answer(Ok(problem.response())),
         }
         let running = async {
             let (response, to_store) = self.handle(handling).await;

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::IntoResponse;
@@ -98,14 +99,14 @@ fn assert_problem(response: Response<Bytes>, status: u16, name: &str) {
 struct Unreliable {
     store: MemoryStore,
     is_down: Arc<AtomicBool>,
-    loses_replies: Arc<AtomicBool>,
+    is_slow: Arc<AtomicBool>,
     purges: Arc<AtomicU32>,
 }
 
 impl Unreliable {
     fn new(store: &MemoryStore) -> Self {
-        let (is_down, loses_replies, purges) = Default::default();
-        Self { store: store.clone(), is_down, loses_replies, purges }
+        let (is_down, is_slow, purges) = Default::default();
+        Self { store: store.clone(), is_down, is_slow, purges }
     }
 
     fn set_down(&self, is_down: bool) {
@@ -119,12 +120,14 @@ impl Unreliable {
 
 impl KeyStore for Unreliable {
     async fn claim(&self, claim: &Claim) -> Result<Option<Record>, BoxError> {
-        let record = self.reach()?.claim(claim).await;
-        if self.loses_replies.load(Ordering::SeqCst) {
-            std::future::pending().await
-        } else {
-            record
-        }
+        let (store, claim) = (self.reach()?.clone(), *claim);
+        let delay = if self.is_slow.load(Ordering::SeqCst) { 8 * SECOND } else { Duration::ZERO };
+        // As a database does, it goes on when its caller has given up.
+        tokio::spawn(async move {
+            sleep(delay).await;
+            store.claim(&claim).await
+        })
+        .await?
     }
 
     async fn renew(&self, claim: &Claim) -> Result<bool, BoxError> {
@@ -288,6 +291,10 @@ async fn nor_does_a_client_that_hangs_up_and_our_client_waits_for_the_answer() {
     let response =
         Caller::new(Library::Reqwest, Protocol::Http1, policy).send(charge()).await.unwrap();
     assert_eq!(response.headers()["idempotent-replayed"], "true");
+    let operation = operations.lock().unwrap()[0];
+    assert!(
+        operation.step("debit") != operation.step("credit") && operation.to_string().len() == 64
+    );
     assert_eq!((text(response).await.as_str(), operations.lock().unwrap().len()), ("charged", 1));
 }
 
@@ -336,11 +343,15 @@ async fn without_its_store_a_request_is_refused_and_its_key_stays_usable() {
     let store = Unreliable::new(&MemoryStore::new(100));
     let layer = layer(store.clone());
     let shop = Shop::new(layer.clone());
-    for fault in [&store.is_down, &store.loses_replies] {
+    for fault in [&store.is_down, &store.is_slow] {
         fault.store(true, Ordering::SeqCst);
         assert_problem(shop.post("/", "k1").await, 503, "store-unavailable");
+        assert!(
+            tokio::time::timeout(SECOND, layer.drain()).await.is_ok(),
+            "nothing is held for it"
+        );
         fault.store(false, Ordering::SeqCst);
-        layer.drain().await;
+        sleep(120 * SECOND).await;
     }
     assert_eq!(shop.post("/", "k1").await.body(), "run 1");
 }

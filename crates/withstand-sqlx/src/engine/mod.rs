@@ -65,6 +65,10 @@ pub trait Dialect: Database {
     const GIVES_RECEIPTS: bool = false;
     /// Keeps other processes from changing the schema until the transaction ends.
     const LOCK_SCHEMA: Option<&str> = None;
+    /// Fails if the transaction is no longer the one that began.
+    const CHECK_INTACT: Option<&str> = None;
+    /// Limits how long this transaction waits for a lock, where the default is for ever.
+    const LIMIT_LOCK_WAITS: Option<&str> = None;
     /// The column type for any bytes.
     const BYTES: &str;
     /// The database's time, in milliseconds since 1970.
@@ -96,6 +100,19 @@ pub trait Dialect: Database {
     fn roll_back(connection: &mut Self::Connection) -> Pending<'_, ()> {
         Box::pin(Self::TransactionManager::rollback(connection))
     }
+}
+
+/// Ends a transaction with statements of our own.
+fn end<'a, DB: Statements>(
+    connection: &'a mut DB::Connection,
+    sql: &'static str,
+) -> Pending<'a, ()> {
+    Box::pin(async move {
+        DB::script(connection, SqlStr::from_static(sql)).await?;
+        // This tells sqlx that the transaction is over, without another round trip.
+        DB::TransactionManager::start_rollback(connection);
+        Ok(())
+    })
 }
 
 /// A parameter of one of our own statements.

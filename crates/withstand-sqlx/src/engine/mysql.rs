@@ -3,16 +3,16 @@
 //! transaction is still the one that began.
 
 use sqlx::error::DatabaseError;
-use sqlx::mysql::{MySqlDatabaseError, MySqlTransactionManager};
-use sqlx::{Executor, MySql, MySqlConnection};
-use sqlx_core::transaction::TransactionManager;
+use sqlx::mysql::MySqlDatabaseError;
+use sqlx::{MySql, MySqlConnection};
 
-use super::{Dialect, Meaning, Pending, statements};
+use super::{Dialect, Meaning, Pending, end, statements};
 use crate::Isolation;
 
 statements!(MySql);
 
 impl Dialect for MySql {
+    const CHECK_INTACT: Option<&str> = Some("RELEASE SAVEPOINT withstand");
     const BYTES: &str = "LONGBLOB";
     const NOW: &str = "(UNIX_TIMESTAMP() * 1000)";
 
@@ -48,22 +48,13 @@ impl Dialect for MySql {
     }
 
     fn commit(connection: &mut MySqlConnection) -> Pending<'_, ()> {
-        end(
+        end::<Self>(
             connection,
             "RELEASE SAVEPOINT withstand; COMMIT; SET autocommit = @withstand_autocommit",
         )
     }
 
     fn roll_back(connection: &mut MySqlConnection) -> Pending<'_, ()> {
-        end(connection, "ROLLBACK; SET autocommit = @withstand_autocommit")
+        end::<Self>(connection, "ROLLBACK; SET autocommit = @withstand_autocommit")
     }
-}
-
-fn end<'a>(connection: &'a mut MySqlConnection, statements: &'static str) -> Pending<'a, ()> {
-    Box::pin(async move {
-        connection.execute(statements).await?;
-        // This tells sqlx that the transaction is over, without another round trip.
-        MySqlTransactionManager::start_rollback(connection);
-        Ok(())
-    })
 }

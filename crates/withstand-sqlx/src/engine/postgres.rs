@@ -6,8 +6,9 @@ use crate::Isolation;
 
 statements!(Postgres);
 
-/// In a transaction that has failed this fails too, where COMMIT would quietly roll back.
-const RECEIPT: &str = "SELECT txid_current_if_assigned(), \
+/// In a transaction that has failed this fails too, where COMMIT would quietly roll back. It takes an id
+/// even if nothing was written here, since NOTIFY and foreign tables have effects without one.
+const RECEIPT: &str = "SELECT CASE current_setting('transaction_read_only') WHEN 'off' THEN txid_current() END, \
     date_part('epoch', pg_postmaster_start_time()), date_part('epoch', clock_timestamp())";
 
 /// After a crash or a failover, an id that never reached the log is given to another transaction.
@@ -23,6 +24,7 @@ const END_IF_IDLE: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activit
 impl Dialect for Postgres {
     const GIVES_RECEIPTS: bool = true;
     const LOCK_SCHEMA: Option<&str> = Some("SELECT pg_advisory_xact_lock(hashtext('withstand'))");
+    const LIMIT_LOCK_WAITS: Option<&str> = Some("SET LOCAL lock_timeout = '10s'");
     const BYTES: &str = "BYTEA";
     const NOW: &str = "floor(date_part('epoch', statement_timestamp()) * 1000)::bigint";
 
@@ -48,7 +50,6 @@ impl Dialect for Postgres {
         Box::pin(async {
             let (xid, server_started, taken_at): (Option<i64>, _, _) =
                 sqlx::query_as(RECEIPT).fetch_one(connection).await?;
-            // A transaction gets an id at its first write.
             Ok(xid.map_or(Receipt::NotNeeded, |xid| Receipt::Postgres {
                 xid,
                 server_started,

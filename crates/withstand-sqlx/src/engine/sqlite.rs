@@ -1,7 +1,10 @@
-use sqlx::Sqlite;
-use sqlx::error::DatabaseError;
+//! Some errors end a transaction on SQLite. In case the work ignores one, a savepoint shows at COMMIT
+//! that the transaction is still the one that began.
 
-use super::{Dialect, Meaning, statements};
+use sqlx::error::DatabaseError;
+use sqlx::{Sqlite, SqliteConnection};
+
+use super::{Dialect, Meaning, Pending, end, statements};
 use crate::Isolation;
 
 statements!(Sqlite);
@@ -9,13 +12,18 @@ statements!(Sqlite);
 impl Dialect for Sqlite {
     // sqlx's worker rolls back in order, and closing would lose a database that is in memory.
     const CLOSES_WHEN_DROPPED: bool = false;
+    const CHECK_INTACT: Option<&str> = Some("RELEASE withstand");
     const BYTES: &str = "BLOB";
     const NOW: &str = "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)";
 
     /// Every transaction is serializable. A writer takes its lock first, since SQLite does not wait
     /// for one that has already read.
     fn begin_statement(_: Option<Isolation>, read_only: bool) -> String {
-        if read_only { "BEGIN" } else { "BEGIN IMMEDIATE" }.into()
+        format!("BEGIN {}; SAVEPOINT withstand", if read_only { "" } else { "IMMEDIATE" })
+    }
+
+    fn commit(connection: &mut SqliteConnection) -> Pending<'_, ()> {
+        end::<Self>(connection, "RELEASE withstand; COMMIT")
     }
 
     fn judge(error: &dyn DatabaseError) -> (String, Meaning) {
