@@ -97,6 +97,7 @@
 //! | Answer with something else when the service is down | [`Call::fallback`] |
 //! | Cut the slow tail | [`Hedge`] |
 //! | Limit how often or how many at once | [`RateLimit`], [`Bulkhead`] |
+//! | Spread calls over regions, and move off one that fails | [`Endpoints`] |
 //! | Keep hosts or tenants apart | [`Keyed`] |
 //! | Keep a watch or a download going | [`Call::resume_from`] |
 //! | Use a part alone | [`Breaker`], [`Budget`], [`Backoff`], [`Decision`] |
@@ -130,6 +131,11 @@ mod manual {
     struct Stages;
     #[doc = include_str!("../../../docs/settings.md")]
     struct Settings;
+}
+
+/// For crates that share a breaker among processes.
+pub mod sharing {
+    pub use crate::parts::breaker::{Batch, Member, Report};
 }
 
 mod decision;
@@ -167,11 +173,13 @@ pub use parts::fault::{Fault, Health, Verdict};
 pub use parts::hedge::Hedge;
 pub use parts::rate_limit::{RateLimit, RateLimitBuilder, RateLimited};
 pub use parts::recorder::Recorder;
+pub use parts::route::Endpoint;
 pub use parts::scope;
 pub use parts::state::State;
 pub use parts::stop::{Stop, Stopped};
 pub use policy::{
-    BreakerSnapshot, BulkheadSnapshot, InnerRetries, Keyed, Policy, PolicyBuilder, Snapshot,
+    BreakerSnapshot, BulkheadSnapshot, EndpointSnapshot, Endpoints, InnerRetries, Keyed, Policy,
+    PolicyBuilder, Routing, Snapshot,
 };
 #[cfg(feature = "settings")]
 pub use settings::{Registry, RegistryBuilder, Settings, SettingsError, parse_duration};

@@ -10,7 +10,7 @@ use super::{Decision, Next, Phase, Wait};
 use crate::parts::breaker::{Outcome, Rejected};
 use crate::parts::clock::{Span, Stamp, system_now, tighter};
 use crate::parts::event::EventKind;
-use crate::parts::fault::Verdict;
+use crate::parts::fault::{Fault, Verdict};
 use crate::parts::scope::frame::{self, Frame, Head, NO_EFFECTS, RESENT, SUPPRESSED};
 use crate::parts::scope::layer;
 use crate::parts::scope::marks::Marks;
@@ -145,7 +145,7 @@ impl Decision<'_> {
         if self.cannot_resend() {
             return Err(self.stop((Stop::CannotResend, None)));
         }
-        let now = self.history.is_some().then(|| self.now());
+        let now = (self.history.is_some() || self.terms.routing.is_some()).then(|| self.now());
         if let Some(cause) = self.too_late(now, Duration::ZERO) {
             return Err(self.stop(cause));
         }
@@ -169,7 +169,8 @@ impl Decision<'_> {
         now.map_or(Ok(()), |now| self.pay_for_retry(now))?;
         self.take_ticket()?;
         self.take_turn(now)?;
-        self.take_place()
+        self.take_place()?;
+        self.take_endpoint(now).map_err(|rejected| Barrier::from(rejected).into())
     }
 
     /// How long to wait for a barrier, if the policy waits and there is time.
@@ -199,7 +200,9 @@ impl Decision<'_> {
     }
 
     fn take_ticket(&mut self) -> Result<(), Barrier> {
-        let Some(circuit) = self.plan.circuit() else { return Ok(()) };
+        let Some(circuit) = self.plan.circuit().filter(|_| self.terms.routing.is_none()) else {
+            return self.all_endpoints_cooling_down().map_or(Ok(()), |all| Err(all.into()));
+        };
         if self.ticket.is_some_and(|ticket| circuit.is_current(ticket)) {
             return Ok(());
         }
@@ -218,7 +221,7 @@ impl Decision<'_> {
 
     pub(super) fn is_inside_probe(&self) -> bool {
         frame::head().is_restricted()
-            && self.plan.circuit().is_some_and(|circuit| layer::is_probing(circuit.trial(None)))
+            && self.circuit().is_some_and(|circuit| layer::is_probing(circuit.trial(None)))
     }
 
     fn open_attempt(&mut self, now: Option<Instant>) {
@@ -232,7 +235,9 @@ impl Decision<'_> {
         self.mark_possible_effect();
         if let Some(history) = &mut self.history {
             (history.hedges, history.hedge_hint) = (0, None);
-            if history.fault.as_ref().is_some_and(|last| last.verdict() != Verdict::Pending) {
+            history.began = history.began.or(now);
+            let is_repeat = |last: &Fault| last.verdict() != Verdict::Pending;
+            if !history.is_moving && history.fault.as_ref().is_some_and(is_repeat) {
                 let adds = self.plan.settings.inner_retries() == InnerRetries::Add;
                 if adds && history.may_have_run {
                     self.frame.head = self.frame.head.with(RESENT);

@@ -10,6 +10,7 @@ use super::{Decision, Next, Phase};
 use crate::parts::breaker::Outcome;
 use crate::parts::event::EventKind;
 use crate::parts::fault::{Fault, Health};
+use crate::parts::route::Ending;
 use crate::parts::scope::marks::Marks;
 use crate::parts::scope::{self, frame};
 use crate::parts::stop::{Account, Stop, Stopped};
@@ -42,6 +43,7 @@ impl Decision<'_> {
         self.credit_budget();
         self.release_places();
         self.measure_latency();
+        self.end_visits(|_| Some(Ending::Judged(Health::Success, None)));
         if self.hedges() > 0 {
             // The losers' carried work cannot be told from the winner's.
             self.frame.end_carried_work();
@@ -143,16 +145,18 @@ impl Decision<'_> {
         let earlier = earlier.map_or(Outcome::Excluded, |history| history.evidence);
         // Retries of timeouts stay paid for: in an overload it is callers' deadlines that end them.
         let refund = thwarted.is_some_and(|history| !history.timed_out);
-        let outcome = match phase {
-            Phase::Executing => Outcome::new(Health::Failure, self.attempt_is_slow()),
-            Phase::Running if self.attempt_is_slow() => Outcome::new(Health::Failure, true),
-            Phase::Running if !refund => earlier,
-            _ => {
-                self.refund_token();
-                earlier
-            }
-        };
-        self.tell_breaker(outcome);
+        let is_slow = matches!(phase, Phase::Running | Phase::Executing) && self.attempt_is_slow();
+        let has_failed = phase == Phase::Executing || is_slow;
+        if !has_failed && (phase != Phase::Running || refund) {
+            self.refund_token();
+        }
+        self.tell_breaker(if has_failed {
+            Outcome::new(Health::Failure, is_slow)
+        } else {
+            earlier
+        });
+        let health = if has_failed { Health::Failure } else { Health::Excluded };
+        self.end_visits(|_| Some(Ending::Judged(health, None)));
         self.release_places();
     }
 

@@ -4,6 +4,7 @@ use crate::parts::backoff::Cursor;
 use crate::parts::breaker::Outcome;
 use crate::parts::bulkhead::Turn;
 use crate::parts::fault::Fault;
+use crate::parts::route::Visit;
 use crate::parts::scope::frame::{self, Frame, REMOTE};
 use crate::policy::Plan;
 
@@ -25,6 +26,12 @@ pub(super) struct History {
     pub(super) hedges: u32,
     /// The longest hint that one of them was given.
     pub(super) hedge_hint: Option<Duration>,
+    /// For a routed call, the latest attempt on each endpoint that it has tried.
+    pub(super) visits: Vec<Visit>,
+    /// The coming attempt goes to an endpoint that the call has not tried.
+    pub(super) is_moving: bool,
+    /// The one move that needs no token has been used.
+    pub(super) moved_freely: bool,
     pub(super) in_hook: bool,
     pub(super) may_have_run: bool,
     pub(super) timed_out: bool,
@@ -58,6 +65,9 @@ impl History {
             queued: None,
             hedges: 0,
             hedge_hint: None,
+            visits: Vec::new(),
+            is_moving: false,
+            moved_freely: false,
             in_hook: false,
             may_have_run: false,
             timed_out: false,

@@ -9,6 +9,7 @@ mod limits;
 mod mischief;
 mod reopening;
 mod retry;
+mod routing;
 pub(crate) mod terms;
 mod time;
 

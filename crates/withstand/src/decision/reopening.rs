@@ -5,6 +5,8 @@ use std::time::Duration;
 use super::{Decision, Next, Phase};
 use crate::parts::breaker::Outcome;
 use crate::parts::clock::{Stamp, after};
+use crate::parts::fault::Health;
+use crate::parts::route::Ending;
 use crate::parts::scope::frame::Head;
 use crate::parts::scope::marks::Marks;
 use crate::policy::{PlanRef, Policy};
@@ -16,6 +18,7 @@ impl Decision<'_> {
         self.phase = Phase::Between;
         self.release_places();
         self.measure_latency();
+        self.end_visits(|_| Some(Ending::Judged(Health::Success, None)));
         if self.ticket.is_some_and(|ticket| ticket.is_probe()) {
             self.tell_breaker(Outcome::Success);
         }

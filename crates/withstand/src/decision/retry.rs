@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::admission::Barrier;
 use super::history::{History, Token};
 use super::terms::{
-    CANCEL_SAFE, CANNOT_RESEND, NOT_IDEMPOTENT, REPEAT_ANYWAY, REVERSIBLE, SENDS_ONCE, UNSENT,
+    BLAMELESS, CANCEL_SAFE, CANNOT_RESEND, NOT_IDEMPOTENT, REPEAT_ANYWAY, REVERSIBLE, SENDS_ONCE,
 };
 use super::time::Cause;
 use super::{Decision, Next, Phase};
@@ -13,6 +13,7 @@ use crate::parts::breaker::{Circuit, Outcome, Rejected};
 use crate::parts::clock::Span;
 use crate::parts::event::EventKind;
 use crate::parts::fault::{Fault, Health, Verdict};
+use crate::parts::route::Ending;
 use crate::parts::scope::frame::{self, REMOTE, SUPPRESSED};
 use crate::parts::scope::marks::Marks;
 use crate::parts::stop::Stop;
@@ -64,7 +65,7 @@ impl Decision<'_> {
         if had_time && is_shared {
             let fault = self.no_answer();
             self.close_attempt(fault);
-        } else if self.terms.has(UNSENT | REVERSIBLE) {
+        } else if self.terms.has(REVERSIBLE) {
             let fault = self.no_answer().counts_as(Health::Excluded);
             self.close_attempt(fault);
         }
@@ -75,20 +76,20 @@ impl Decision<'_> {
     fn no_answer(&mut self) -> Fault {
         let fault =
             Fault::transient().named("no answer").retry_after(self.history().hedge_hint.take());
-        let fault = if self.terms.has(UNSENT | REVERSIBLE) { fault.no_effect() } else { fault };
-        if self.terms.has(UNSENT) { fault.counts_as(Health::Excluded) } else { fault }
+        let fault = if self.terms.has(REVERSIBLE) { fault.no_effect() } else { fault };
+        if self.terms.has(BLAMELESS) { fault.counts_as(Health::Excluded) } else { fault }
     }
 
     /// Tells the breaker, the budget and the enclosing attempts what the attempt showed.
     fn close_attempt(&mut self, fault: Fault) {
         self.phase = Phase::Between;
         self.release_places();
-        // The service beyond was told not to retry either, so this failure may be the stranger's doing.
-        let is_provoked = frame::head().has(REMOTE) && frame::head().has(SUPPRESSED);
-        let health = match fault.health() {
-            Health::Failure if is_provoked => Health::Excluded,
-            health => health,
-        };
+        let health = health_of(&fault);
+        // An answer that ends a hedged attempt speaks only for the copy that gave it.
+        let is_one_copys = self.hedges() > 0 && health == Health::Success;
+        let ending =
+            if is_one_copys { Ending::DROPPED } else { Ending::Judged(health, fault.hint()) };
+        self.end_visits(|_| Some(ending));
         let outcome = Outcome::new(health, self.attempt_is_slow());
         // A fault that will be retried earns nothing, even if the breaker is told that all is well.
         let answered = matches!(fault.verdict(), Verdict::Permanent | Verdict::Pending);
@@ -116,15 +117,28 @@ impl Decision<'_> {
         if self.is_cancelled() {
             return self.cancel();
         }
-        if let Some(cause) = self.rules_out_retry(verdict, hint) {
+        let is_moving = verdict != Verdict::Pending && self.can_move();
+        self.history().is_moving = is_moving;
+        let hint = match self.visits() {
+            [] => hint,
+            _ if is_moving => None,
+            _ if verdict == Verdict::Pending => {
+                // The endpoint did nothing wrong, so the next poll is routed as a new call would be.
+                self.history().visits.pop();
+                hint
+            }
+            _ => self.endpoints_hint(),
+        };
+        if let Some(cause) = self.rules_out_retry(verdict, hint, is_moving) {
             return self.stop(cause);
         }
         let now = self.now();
-        let mut delay = self.delay(now, verdict, hint);
+        let mut delay = if is_moving { Duration::ZERO } else { self.delay(now, verdict, hint) };
         if let Some(cause) = self.too_late(Some(now), delay) {
             return self.stop(cause);
         }
-        self.history().token = if verdict == Verdict::Pending { Token::Free } else { Token::Owed };
+        let is_free = verdict == Verdict::Pending || (is_moving && self.take_free_move());
+        self.history().token = if is_free { Token::Free } else { Token::Owed };
         // The budget comes last, because asking it spends a token.
         if let Err(barrier) = self.check_breaker().and_then(|()| self.pay_for_retry(now)) {
             let Some(wait) = self.wait_for(barrier, Some(now)) else {
@@ -138,7 +152,12 @@ impl Decision<'_> {
         self.wait(now, delay)
     }
 
-    fn rules_out_retry(&self, verdict: Verdict, hint: Option<Duration>) -> Option<Cause> {
+    fn rules_out_retry(
+        &self,
+        verdict: Verdict,
+        hint: Option<Duration>,
+        is_moving: bool,
+    ) -> Option<Cause> {
         let settings = &self.plan.settings;
         let reason = match verdict {
             Verdict::Permanent => Stop::Permanent,
@@ -149,7 +168,9 @@ impl Decision<'_> {
             }
             _ if self.is_last_attempt() => Stop::Attempts,
             _ if self.cannot_resend() => Stop::CannotResend,
-            _ if self.is_suppressed() && verdict != Verdict::Pending => Stop::Suppressed,
+            _ if self.is_suppressed() && verdict != Verdict::Pending && !is_moving => {
+                Stop::Suppressed
+            }
             _ if hint.map(Span::new) > Some(settings.max_hint) => {
                 return Some((Stop::HintTooLong, Some(settings.max_hint.get())));
             }
@@ -208,7 +229,18 @@ impl Decision<'_> {
 
     fn check_breaker(&self) -> Result<(), Barrier> {
         let one_attempt = self.is_inside_probe().then_some(Rejected::HALF_OPEN);
-        let rejected = self.plan.circuit().and_then(Circuit::cooling_down).or(one_attempt);
+        let rejected = self.circuit().and_then(Circuit::cooling_down).or(one_attempt);
+        let rejected = rejected.or_else(|| self.all_endpoints_cooling_down());
         rejected.map_or(Ok(()), |rejected| Err(rejected.into()))
+    }
+}
+
+/// What a breaker is told of a fault.
+pub(super) fn health_of(fault: &Fault) -> Health {
+    // The service beyond was told not to retry either, so this failure may be a stranger's doing.
+    let is_provoked = frame::head().has(REMOTE) && frame::head().has(SUPPRESSED);
+    match fault.health() {
+        Health::Failure if is_provoked => Health::Excluded,
+        health => health,
     }
 }

@@ -1,5 +1,6 @@
 use crate::parts::cancel::CancelToken;
 use crate::parts::clock::Span;
+use crate::policy::Routing;
 
 /// The operation is not safe to repeat.
 pub(crate) const NOT_IDEMPOTENT: usize = 1;
@@ -18,9 +19,9 @@ pub(crate) const FALLBACK: usize = 32;
 pub(crate) const FALLBACK_ALWAYS: usize = 64;
 /// The operation opens a long-lived source.
 pub(crate) const OPENS_SOURCE: usize = 128;
-/// The running attempt has not reached the service: it is waiting for its turn in this process.
-pub(crate) const UNSENT: usize = 256;
-/// Cutting off the running attempt undoes it.
+/// If the running attempt is cut off, that is not the service's doing.
+pub(crate) const BLAMELESS: usize = 256;
+/// If the running attempt is cut off, it has had no effect.
 pub(crate) const REVERSIBLE: usize = 1024;
 /// The operation cannot make another attempt.
 pub(crate) const CANNOT_RESEND: usize = 512;
@@ -34,6 +35,7 @@ pub(crate) struct Terms {
     pub(crate) flags: usize,
     pub(crate) deadline: Option<Span>,
     pub(crate) cancel: Option<CancelToken>,
+    pub(crate) routing: Option<Routing>,
 }
 
 impl Terms {
@@ -51,6 +53,9 @@ impl Terms {
     /// Whether the first attempt needs nothing special.
     #[inline]
     pub(super) fn are_plain(&self) -> bool {
-        !self.marks_enclosing() && self.deadline.is_none() && self.cancel.is_none()
+        !self.marks_enclosing()
+            && self.deadline.is_none()
+            && self.cancel.is_none()
+            && self.routing.is_none()
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod fallback;
 pub mod hook;
 mod park;
 pub(crate) mod resume;
+mod routed;
 mod run;
 mod shortcuts;
 mod tokens;

@@ -14,7 +14,7 @@ use crate::parts::classify::{
 };
 use crate::parts::error::Error;
 use crate::parts::fault::Fault;
-use crate::policy::Policy;
+use crate::policy::{Policy, Routing};
 
 macro_rules! shortcuts {
     ($($name:ident[$($generics:tt)*]($($arg:ident: $type:ty),*) -> $output:ty;)*) => {
@@ -46,6 +46,7 @@ shortcuts! {
     cancel_safe[]() -> Call<'a>;
     within[](deadline: Duration) -> Call<'a>;
     cancel_on[](token: &CancelToken) -> Call<'a>;
+    route[R: AsRef<Routing>](endpoints: &R) -> Call<'a>;
     count_attempts[](attempts: &'a mut u32) -> Call<'a>;
     before_retry[E, R, F: FnMut(Retry<'_, E>) -> R](hook: F) -> Call<'a, AskError, PlainHook<F>>;
     before_retry_async[E, W: Future, F: FnMut(Retry<'_, E>) -> W](hook: F)

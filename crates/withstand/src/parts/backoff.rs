@@ -149,7 +149,6 @@ impl Backoff {
     }
 
     /// The shortest and the longest that a delay can be.
-    #[cfg(feature = "settings")]
     pub(crate) fn range(&self, step: u32) -> (Duration, Duration) {
         let delay = self.capped(step);
         let (least, most) = match self.jitter {

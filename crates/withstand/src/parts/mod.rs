@@ -21,6 +21,7 @@ pub(crate) mod part;
 pub(crate) mod rate_limit;
 pub(crate) mod recorder;
 pub(crate) mod report;
+pub(crate) mod route;
 pub mod scope;
 pub(crate) mod state;
 pub(crate) mod stop;

@@ -1,6 +1,7 @@
 //! A policy: settings and shared parts, which the decision reads and the drivers run.
 
 mod builder;
+mod endpoints;
 mod keyed;
 mod plan;
 mod settings;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::PolicyBuilder;
+pub use endpoints::{EndpointSnapshot, Endpoints, Routing};
 pub use keyed::Keyed;
 pub(crate) use plan::Plan;
 pub use settings::InnerRetries;

@@ -157,7 +157,12 @@ impl Plan {
     }
 
     pub(super) fn listeners(&self) -> impl Iterator<Item = &Listener> {
-        self.extras.iter().flat_map(|extras| extras.listeners.iter().chain(&extras.meter))
+        self.own_listeners().chain(self.meter())
+    }
+
+    /// Without the meter, which follows only one breaker.
+    pub(super) fn own_listeners(&self) -> impl Iterator<Item = &Listener> {
+        self.extras.iter().flat_map(|extras| &extras.listeners)
     }
 
     pub(crate) fn has_listeners(&self) -> bool {

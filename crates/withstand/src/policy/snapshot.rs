@@ -1,7 +1,7 @@
 //! The state of a policy at one moment.
 
 use super::Policy;
-use crate::parts::breaker::Counts;
+use crate::parts::breaker::{Breaker, Counts};
 use crate::parts::budget::Budget;
 use crate::parts::rate_limit::RateLimit;
 use crate::parts::state::State;
@@ -39,6 +39,17 @@ pub struct BreakerSnapshot {
     pub retry_after_seconds: Option<f64>,
 }
 
+impl BreakerSnapshot {
+    pub(super) fn of(breaker: &Breaker) -> Self {
+        let retry_after = breaker.0.cooling_down().and_then(|rejected| rejected.retry_after());
+        Self {
+            state: breaker.state(),
+            counts: breaker.counts(),
+            retry_after_seconds: retry_after.map(|left| left.as_secs_f64()),
+        }
+    }
+}
+
 /// A bulkhead in a [`Snapshot`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
@@ -58,12 +69,7 @@ impl Policy {
         let plan = self.plan();
         Snapshot {
             name: plan.name.to_string(),
-            breaker: plan.breaker.as_ref().map(|breaker| BreakerSnapshot {
-                state: breaker.state(),
-                counts: breaker.counts(),
-                retry_after_seconds: (breaker.0.cooling_down())
-                    .and_then(|rejected| Some(rejected.retry_after()?.as_secs_f64())),
-            }),
+            breaker: plan.breaker.as_ref().map(BreakerSnapshot::of),
             budget_tokens: plan.budget.as_ref().map(Budget::available),
             rate_limit_available: plan.rate_limit().map(RateLimit::available),
             bulkhead: plan.bulkhead().map(|bulkhead| BulkheadSnapshot {

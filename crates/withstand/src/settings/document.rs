@@ -4,7 +4,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use toml::de::{DeTable, Deserializer};
+use serde::de::DeserializeOwned;
+use toml::de::{DeArray, DeTable, Deserializer};
 
 use super::apply::Flaw;
 use super::error::SettingsError;
@@ -57,6 +58,10 @@ impl Origin {
     }
 
     fn parse(self) -> Result<Settings, SettingsError> {
+        Ok(Settings { file: self.read()?, origin: self })
+    }
+
+    fn read<T: DeserializeOwned>(&self) -> Result<T, SettingsError> {
         let located =
             |error: &toml::de::Error| self.error(error.message(), error.span().map(|it| it.start));
         let document = Deserializer::parse(&self.text).map_err(|error| {
@@ -64,12 +69,11 @@ impl Origin {
             error.key = error.line.and_then(|line| self.key_written_on(line));
             error
         })?;
-        let file = serde_path_to_error::deserialize(document).map_err(|failure| {
+        serde_path_to_error::deserialize(document).map_err(|failure| {
             let mut error = located(failure.inner());
             error.key = Some(failure.path().to_string());
             error
-        })?;
-        Ok(Settings { file, origin: self })
+        })
     }
 
     /// A best guess for a line that is not valid TOML.
@@ -81,12 +85,17 @@ impl Origin {
     /// How many of the keys in `path` are in the text, and where the last of those is.
     fn find(&self, path: &[&str]) -> (usize, Option<usize>) {
         let Ok(document) = DeTable::parse(&self.text) else { return (0, None) };
-        let (mut table, mut found) = (Some(document.get_ref()), (0, None));
+        let (mut table, mut array, mut found) = (Some(document.get_ref()), None, (0, None));
         for name in path {
-            let Some((key, value)) = table.and_then(|table| table.get_key_value(*name)) else {
+            let by_name = table.and_then(|table| table.get_key_value(*name));
+            let by_index =
+                || array.and_then(|array: &DeArray| array.get(name.parse::<usize>().ok()?));
+            let next = by_name.map(|(key, value)| (key.span(), value));
+            let Some((span, value)) = next.or_else(|| by_index().map(|it| (it.span(), it))) else {
                 break;
             };
-            (table, found) = (value.get_ref().as_table(), (found.0 + 1, Some(key.span().start)));
+            (table, array) = (value.get_ref().as_table(), value.get_ref().as_array());
+            found = (found.0 + 1, Some(span.start));
         }
         found
     }
@@ -118,6 +127,32 @@ impl Settings {
             return Err(Origin::default().too_large());
         }
         Origin { path: None, text: text.to_owned() }.parse()
+    }
+
+    /// Reads the same TOML as another type, with the same quality of errors. That is how the binary
+    /// reads the table `proxy`. Settings that did not come from TOML are an empty document.
+    pub fn read_as<T: DeserializeOwned>(&self) -> Result<T, SettingsError> {
+        self.origin.read()
+    }
+
+    /// An error about the key at `path`, which names its file and line. A number in the path is a
+    /// position in an array, from 0.
+    pub fn error_about(&self, path: &[&str], message: impl std::fmt::Display) -> SettingsError {
+        let mut error = self.origin.error(message, self.origin.find(path).1);
+        error.key = Some(path.join("."));
+        error
+    }
+
+    /// Adds a policy that has only the `defaults`, unless there is one of this name.
+    #[must_use]
+    pub fn with_policy(mut self, name: &str) -> Self {
+        self.file.policy.get_or_insert_default().entry(name.to_owned()).or_default();
+        self
+    }
+
+    /// Whether there is a policy of this name.
+    pub fn has_policy(&self, name: &str) -> bool {
+        self.file.policy.as_ref().is_some_and(|policies| policies.contains_key(name))
     }
 
     /// Each policy's name and table, with the defaults under it.
@@ -152,10 +187,7 @@ impl Settings {
     }
 
     fn error_at(&self, table: &[&str], flaw: Flaw) -> SettingsError {
-        let path = flaw.path_in(table);
-        let mut error = self.origin.error(&flaw.message, self.origin.find(&path).1);
-        error.key = Some(path.join("."));
-        error
+        self.error_about(&flaw.path_in(table), &flaw.message)
     }
 
     pub(super) fn path(&self) -> Option<&Path> {

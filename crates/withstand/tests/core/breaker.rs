@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Barrier, Mutex, OnceLock};
+use std::time::Duration;
 
 use withstand::{Backoff, Breaker, Health, Jitter, ManualClock, State, Window};
 
@@ -265,4 +266,42 @@ fn exclusions_leave_a_window_of_calls_and_push_nothing_out_of_it() {
     assert_eq!((breaker.counts().failures, breaker.counts().exclusions), (2, 10));
     report(&breaker, Health::Success, 11);
     assert_eq!((breaker.counts().requests, breaker.counts().exclusions), (10, 0));
+}
+
+#[test]
+fn pooled_outcomes_are_judged_by_the_breakers_own_rule() {
+    use withstand::sharing::Batch;
+
+    let batch = |age, successes, failures, failures_at_end| {
+        (Duration::from_secs(age), Batch { successes, failures, slow: 0, failures_at_end })
+    };
+    let trips = |builder: withstand::BreakerBuilder, batches: &[(Duration, Batch)]| {
+        let breaker = builder.build().unwrap();
+        breaker.share().would_trip(batches.iter().copied())
+    };
+    let by_rate = Breaker::builder;
+    assert!(trips(by_rate(), &[batch(0, 0, 29, 29), batch(1, 1000, 0, 0)]));
+    assert!(!trips(by_rate(), &[batch(0, 0, 28, 28), batch(1, 1000, 0, 0)]));
+    assert!(trips(by_rate(), &[batch(0, 1000, 32, 32)]));
+    assert!(!trips(by_rate(), &[batch(0, 1000, 1000, 1)]));
+    assert!(!trips(by_rate(), &[batch(0, 0, 19, 19)]));
+    let in_a_row = || Breaker::builder().consecutive(5);
+    assert!(trips(in_a_row(), &[batch(0, 0, 2, 2), batch(0, 9, 3, 3)]));
+    assert!(!trips(in_a_row(), &[batch(0, 1, 2, 2), batch(0, 0, 3, 3)]));
+    let lately = || Breaker::builder().window(withstand::Window::rolling(Duration::from_secs(10)));
+    assert!(trips(lately(), &[batch(9, 0, 20, 20), batch(11, 100, 0, 0)]));
+    assert!(!trips(lately(), &[batch(9, 0, 20, 20), batch(10, 100, 0, 0)]));
+    assert!(trips(Breaker::builder().trip_when(|it| it.requests > 2), &[batch(0, 2, 1, 1)]));
+}
+
+#[test]
+fn a_shared_breaker_reports_successes_also_when_its_window_is_full() {
+    let breaker = Breaker::new();
+    let member = breaker.share();
+    for calls in [1000, 3, 1000, 0] {
+        (0..calls).for_each(|_| breaker.acquire().unwrap().success());
+        assert_eq!(member.report().unwrap().batch.successes, calls.min(32));
+    }
+    drop(breaker);
+    assert_eq!(member.report(), None);
 }

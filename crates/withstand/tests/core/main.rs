@@ -24,6 +24,7 @@ mod rate_limit;
 mod reload;
 mod resume;
 mod retry;
+mod routing;
 mod scenarios;
 mod settings;
 #[cfg(feature = "settings")]

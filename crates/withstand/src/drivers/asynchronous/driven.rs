@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use super::step::Step;
 use crate::decision::Decision;
 use crate::decision::terms::{
-    CANCEL_SAFE, CANNOT_RESEND, MAY_HEDGE, REVERSIBLE, SENDS_ONCE, Terms, UNSENT,
+    BLAMELESS, CANCEL_SAFE, CANNOT_RESEND, MAY_HEDGE, REVERSIBLE, SENDS_ONCE, Terms,
 };
 use crate::drivers::call::Call;
 use crate::drivers::hook::NoHook;
@@ -65,6 +65,8 @@ pub enum Progress {
     Queued,
     /// It has reached the service, but dropping it undoes it, as with an open transaction.
     Reversible,
+    /// It may have had an effect, but it is waiting for its own caller, not for the service.
+    Starved,
     /// It may have had an effect.
     Sent,
 }
@@ -139,7 +141,8 @@ impl<O: Operation, C: Classifier<O::Value, O::Error>> Future for Driven<O, C> {
         };
         let progress = this.step.only_operation(decision).map(|it| this.operation.progress(it));
         let harmless = match progress {
-            Some(Progress::Queued) => UNSENT,
+            Some(Progress::Queued) => BLAMELESS | REVERSIBLE,
+            Some(Progress::Starved) => BLAMELESS,
             Some(Progress::Reversible) => REVERSIBLE,
             Some(Progress::Sent) | None => 0,
         };

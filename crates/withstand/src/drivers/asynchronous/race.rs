@@ -57,7 +57,7 @@ impl<F: Future<Output = Result<T, E>>, T, E> Race<F, T, E> {
         cx: &mut Context<'_>,
     ) -> Poll<Result<T, Failure<T, E>>> {
         if let Poll::Ready(result) = first {
-            match run.judge(result) {
+            match judge(run, run.decision.attempts() - run.decision.hedges(), result) {
                 Err(failure) if !is_final(&failure) => self.lose(run, failure),
                 answer => return Poll::Ready(answer),
             }
@@ -82,7 +82,7 @@ impl<F: Future<Output = Result<T, E>>, T, E> Race<F, T, E> {
             match run
                 .decision
                 .run_hedge(*attempt, || copy.as_mut().poll(cx))
-                .map(|it| run.judge(it))
+                .map(|it| judge(run, *attempt, it))
             {
                 Poll::Pending => position += 1,
                 Poll::Ready(Ok(value)) => return Poll::Ready(Ok(value)),
@@ -116,4 +116,14 @@ impl<F: Future<Output = Result<T, E>>, T, E> Race<F, T, E> {
 
 fn is_final<T, E>((_, fault): &Failure<T, E>) -> bool {
     matches!(fault.verdict(), Verdict::Permanent | Verdict::Declined)
+}
+
+fn judge<T, E, C: Classifier<T, E>, H>(
+    run: &mut Run<'_, E, C, H>,
+    copy: u32,
+    result: Result<T, E>,
+) -> Result<T, Failure<T, E>> {
+    let judged = run.judge(result);
+    run.decision.copy_ended(copy, judged.as_ref().err().map(|(_, fault)| fault));
+    judged
 }

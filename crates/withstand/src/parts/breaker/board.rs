@@ -147,7 +147,7 @@ impl Board {
     pub(super) fn publish(&self, machine: &Machine) {
         let (flags, horizon) = match &machine.phase {
             // A counted admission must be matched by a counted outcome.
-            Phase::Closed { tally, .. } if !self.counts_running() && tally.is_saturated() => {
+            _ if !self.counts_running() && machine.is_saturated() => {
                 (Status::CLOSED | Status::SATURATED, None)
             }
             Phase::Closed { tally, .. } => (Status::CLOSED, tally.bucket_end()),

@@ -83,7 +83,7 @@ impl BreakerBuilder {
         mut self,
         predicate: impl Fn(&Counts) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.rules.predicate = Some(Predicate(Arc::new(predicate)));
+        self.rules.predicate = Some(Predicate(Arc::new(Box::new(predicate))));
         self
     }
 

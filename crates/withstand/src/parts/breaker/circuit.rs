@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use smol_str::SmolStr;
+use smol_str::{SmolStr, ToSmolStr};
 
 use super::board::Board;
 use super::counts::Outcome;
@@ -132,7 +132,11 @@ impl Circuit {
         listeners.map(Arc::downgrade).for_each(|gone| policies.retain(|it| !it.ptr_eq(&gone)));
     }
 
-    #[cfg(any(feature = "tokio", feature = "futures-timer"))]
+    pub(crate) fn rename(&self, name: impl std::fmt::Display) {
+        self.guarded.lock().audience.name = name.to_smolstr();
+    }
+
+    #[inline]
     pub(crate) fn is_closed(&self) -> bool {
         self.board.status().is_closed()
     }

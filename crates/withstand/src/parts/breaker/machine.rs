@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::counts::{Counts, Outcome};
 use super::rules::Rules;
+use super::sharing::Sharing;
 use super::window::Tally;
 use crate::parts::backoff::Cursor;
 use crate::parts::clock::{PartClock, after};
@@ -49,6 +50,7 @@ pub(super) struct Machine {
     /// Changes of state that the listeners have not been told of.
     pub(super) changes: VecDeque<Change>,
     rejected: u64,
+    pub(super) sharing: Option<Box<Sharing>>,
 }
 
 #[derive(Debug)]
@@ -89,6 +91,7 @@ impl Machine {
             cool_down: Cursor::new(Rng::new()),
             changes: VecDeque::new(),
             rejected: 0,
+            sharing: None,
         }
     }
 
@@ -113,7 +116,8 @@ impl Machine {
 
     /// Takes in what calls have counted without the lock.
     pub(super) fn collect(&mut self, admitted: u64, succeeded: u64, rejected: u64) {
-        self.rejected += rejected;
+        self.note_rejections(rejected);
+        self.note_for_sharing(Outcome::Success, succeeded);
         if let Phase::Closed { tally, running } = &mut self.phase {
             *running += admitted as i64 - succeeded as i64;
             if succeeded > 0 {
@@ -157,7 +161,7 @@ impl Machine {
                 }
             }
         }
-        self.rejected += 1;
+        self.note_rejections(1);
         None
     }
 
@@ -165,6 +169,7 @@ impl Machine {
         if ticket.generation != self.generation {
             return;
         }
+        self.note_for_sharing(outcome, 1);
         let failed = outcome.health() == Health::Failure;
         let too_slow = outcome.is_slow() && setup.rules.slow_rate.is_some();
         match &mut self.phase {
@@ -204,7 +209,32 @@ impl Machine {
         self.enter(Phase::closed(setup));
     }
 
-    fn enter(&mut self, phase: Phase) {
+    pub(super) fn has_running_probe(&self) -> bool {
+        matches!(&self.phase, Phase::HalfOpen { counts, issued, .. }
+            if issued.get() - 1 > counts.with_running(0).requests)
+    }
+
+    /// Whether one more quick success need not be written down. A shared breaker counts a window's
+    /// worth after each report.
+    pub(super) fn is_saturated(&self) -> bool {
+        let Phase::Closed { tally, .. } = &self.phase else { return false };
+        let has_enough =
+            |it: &Sharing| it.unreported.consecutive_successes >= tally.counts.successes;
+        tally.is_saturated() && self.sharing.as_deref().is_none_or(has_enough)
+    }
+
+    fn note_rejections(&mut self, count: u64) {
+        self.rejected += count;
+        self.sharing.iter_mut().for_each(|sharing| sharing.rejected |= count > 0);
+    }
+
+    fn note_for_sharing(&mut self, outcome: Outcome, times: u64) {
+        if let Some(sharing) = self.sharing.as_mut().filter(|_| times > 0) {
+            sharing.unreported.add(outcome, times);
+        }
+    }
+
+    pub(super) fn enter(&mut self, phase: Phase) {
         let from = self.state();
         self.phase = phase;
         self.generation += 1;

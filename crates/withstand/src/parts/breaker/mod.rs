@@ -8,6 +8,7 @@ mod machine;
 mod permit;
 mod rejected;
 mod rules;
+mod sharing;
 mod window;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub use permit::Permit;
 pub use rejected::Rejected;
 #[cfg(feature = "settings")]
 pub(crate) use rules::Rules;
+pub use sharing::{Batch, Member, Report};
 pub use window::Window;
 
 use super::part::Part;

@@ -25,7 +25,10 @@ pub(crate) struct Rules {
 }
 
 #[derive(Clone)]
-pub(crate) struct Predicate(pub(crate) Arc<dyn Fn(&Counts) -> bool + Send + Sync>);
+pub(crate) struct Predicate(pub(crate) Arc<Box<Ask>>);
+
+/// Boxed twice, which takes a word off every breaker.
+type Ask = dyn Fn(&Counts) -> bool + Send + Sync;
 
 impl fmt::Debug for Predicate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

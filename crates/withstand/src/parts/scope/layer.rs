@@ -8,6 +8,7 @@ use super::marks::Link;
 use crate::parts::breaker::Trial;
 use crate::parts::cancel::CancelToken;
 use crate::parts::clock::Clock;
+use crate::parts::route::Node;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layer {
@@ -16,6 +17,8 @@ pub(crate) struct Layer {
     pub(crate) limit: Option<(Arc<dyn Clock>, Instant)>,
     /// The attempt is a probe of this trial.
     pub(crate) trial: Option<Trial>,
+    /// Where the attempt is routed.
+    pub(crate) endpoint: Option<Arc<Node>>,
     pub(crate) link: Option<Arc<Link>>,
     /// It came from another task, which hears of marks only through `link`.
     pub(super) carried: bool,
@@ -37,7 +40,7 @@ pub(super) fn with_stack<R>(action: impl FnOnce(&mut Vec<Layer>) -> R) -> Option
     STACK.try_with(|stack| action(&mut stack.borrow_mut())).ok()
 }
 
-pub(super) fn for_each(visit: impl FnMut(&Layer)) {
+pub(crate) fn for_each(visit: impl FnMut(&Layer)) {
     // An error means that the stack is destroyed, and so has no layers.
     let _ = STACK.try_with(|stack| stack.borrow().iter().for_each(visit));
 }
