@@ -4,6 +4,7 @@
 
 mod breakers;
 mod commands;
+mod fleet;
 mod harness;
 mod http;
 mod limits;
@@ -22,11 +23,12 @@ fn main() {
         limits::cases(),
         http::cases(),
         sql::cases(),
+        fleet::cases(),
         commands::cases(),
     ];
-    for case in cases.into_iter().flatten() {
-        if words.is_empty() || words.iter().any(|word| case.title.contains(word)) {
-            case.run();
-        }
+    let is_wanted = |title: &str| words.is_empty() || words.iter().any(|word| title.contains(word));
+    cases.iter().flatten().filter(|case| is_wanted(case.title)).for_each(harness::Case::run);
+    if is_wanted(fleet::OUTAGE) {
+        fleet::outage();
     }
 }

@@ -12,7 +12,7 @@ use tower::{ServiceBuilder, ServiceExt};
 use tower_resilience::circuitbreaker::CircuitBreakerLayer;
 use tower_resilience::retry::RetryLayer;
 use tower_resilience::timelimiter::TimeLimiterLayer;
-use withstand::{Bulkhead, Hedge, Policy, PolicyBuilder, RateLimit};
+use withstand::{Bulkhead, Endpoint, Endpoints, Hedge, Policy, PolicyBuilder, RateLimit};
 
 use crate::breakers::{failsafe_consecutive, recovery};
 use crate::harness::{Case, Contender, Field, asynchronous, consume, spawning};
@@ -43,6 +43,15 @@ pub fn cases() -> Vec<Case> {
                 .build()
                 .unwrap()
         }),
+        Case::new("whole policy, routed among three endpoints", || {
+            let service = Service::PENDING_ONCE;
+            let endpoints = ["eu", "us", "ap"].map(|name| Endpoint::new(name, service));
+            let regions = Endpoints::new(&timed().build().unwrap(), endpoints).unwrap();
+            let withstand = asynchronous!("withstand", regions, |regions, n| {
+                regions.policy().retry_all().route(regions).call(|| regions.current().call(n))
+            });
+            Field { bare: Some(bare(service)), withstand, peers: vec![glued(service)] }
+        }),
         Case::new("whole policy, as a tower layer", || {
             let service = Service::PENDING_ONCE;
             let layer = timed().build().unwrap().retry_all().layer();
@@ -62,16 +71,16 @@ fn variation(title: &'static str, build: fn(PolicyBuilder) -> Policy) -> Case {
     let service = Service::PENDING_ONCE;
     Case::new(title, move || Field {
         bare: Some(bare(service)),
-        withstand: withstand(build(timed()), service),
+        withstand: under("withstand", build(timed()), service),
         peers: vec![glued(service)],
     })
 }
 
-fn timed() -> PolicyBuilder {
+pub fn timed() -> PolicyBuilder {
     Policy::builder("bench").deadline(DEADLINE).attempt_timeout(ATTEMPT_TIMEOUT)
 }
 
-fn bare(service: Service) -> Contender {
+pub fn bare(service: Service) -> Contender {
     asynchronous!("the bare future", service, |service, n| service.call(n))
 }
 
@@ -84,13 +93,13 @@ fn field(service: Service) -> Field {
     }
     Field {
         bare: Some(bare(service)),
-        withstand: withstand(policy.build().unwrap(), service),
+        withstand: under("withstand", policy.build().unwrap(), service),
         peers,
     }
 }
 
-fn withstand(policy: Policy, service: Service) -> Contender {
-    asynchronous!("withstand", (policy, service), |(policy, service), n| {
+pub fn under(name: &'static str, policy: Policy, service: Service) -> Contender {
+    asynchronous!(name, (policy, service), |(policy, service), n| {
         policy.retry_all().call(|| service.call(n))
     })
 }

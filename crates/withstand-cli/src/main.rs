@@ -1,6 +1,7 @@
 //! The `withstand` binary.
 
 mod check;
+mod proxy;
 mod run;
 
 use std::io::{self, Write};
@@ -11,13 +12,16 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use withstand::Settings;
 
-/// Retries commands, and checks Withstand's policy files.
+/// Retries commands, proxies HTTP under a policy, and checks policy files.
 #[derive(Parser)]
 #[command(name = "withstand", version, after_help = EXAMPLES)]
 enum Cli {
     /// Run a command again until it succeeds
     #[command(after_help = run::AFTER_HELP)]
     Run(Box<run::Options>),
+    /// Forward HTTP and gRPC to one or more upstreams, with retries, breakers and failover
+    #[command(after_help = proxy::AFTER_HELP)]
+    Proxy(Box<proxy::Options>),
     /// Check a policy file, and print each policy in plain words
     #[command(after_help = "Exits with 0 if the file is good, and 2 if it is not.")]
     Check {
@@ -37,11 +41,15 @@ enum Cli {
 const EXAMPLES: &str = "\
 Examples:
   withstand run -- curl -fsS https://example.com/data.json > data.json
+  withstand proxy --listen 127.0.0.1:8080 --upstream https://api.example.com
   withstand check withstand.toml";
 
 fn main() -> ExitCode {
     match Cli::try_parse() {
         Ok(Cli::Run(options)) => run::main(&options),
+        Ok(Cli::Proxy(options)) => {
+            proxy::main(&options).map_or_else(|error| fail(error, 2), |()| ExitCode::SUCCESS)
+        }
         Ok(Cli::Check { file }) => match check::explain(&file) {
             Ok(words) => print(words.as_bytes()),
             Err(error) => fail(error, 2),

@@ -85,10 +85,12 @@ impl<S: Client> HttpService<S> {
         let (Parts { method, uri, version, mut headers, extensions, .. }, body) =
             request.into_parts();
         let rules = Arc::clone(&self.policy.rules);
-        let policy =
-            self.policy.policy_for(host(self.target.as_deref().unwrap_or(&uri)), &extensions);
+        let target = self.target.as_deref().unwrap_or(&uri);
+        let origin =
+            (target.scheme_str().unwrap_or(""), target.authority().map_or("", |it| it.as_str()));
+        let policy = self.policy.policy_for(origin, || host(target), &extensions);
         let kind = rules.admit(&method, || uri.path(), &mut headers, extensions.get());
-        let body = Replay::new(body, rules.replay_limit, kind.repeat == Repeat::IfUnsent);
+        let body = Replay::new(body, &rules, kind.repeat == Repeat::IfUnsent);
         let (silence, transport) =
             (rules.silence, Tower { client: self.inner.clone(), method, uri, version, extensions });
         let call = Exchange::begin(&policy, rules, transport, kind, headers, body);

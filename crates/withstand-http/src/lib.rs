@@ -45,6 +45,8 @@ pub mod idempotency;
 mod layer;
 #[cfg(feature = "client")]
 mod policy;
+#[cfg(feature = "client")]
+mod replay_memory;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 #[cfg(feature = "client")]
@@ -64,7 +66,9 @@ pub use layer::{Client, HttpService, ResponseFuture};
 #[cfg(feature = "client")]
 pub use policy::HttpPolicy;
 #[cfg(feature = "client")]
-pub use rules::{Answer, Idempotent};
+pub use replay_memory::ReplayMemory;
+#[cfg(feature = "client")]
+pub use rules::{Answer, Idempotent, transport::ConnectError};
 #[cfg(feature = "server")]
 pub use scope_layer::{ScopeFuture, ScopeLayer, ScopeService};
 pub use wire::scope_headers;

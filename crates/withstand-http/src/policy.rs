@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::error::Error as StdError;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use arrayvec::ArrayString;
 use http::{Extensions, Method, StatusCode};
-use withstand::{Fault, Keyed, Policy};
+use smol_str::{SmolStr, SmolStrBuilder};
+use withstand::{Endpoints, Fault, Keyed, Policy};
 
+use crate::replay_memory::ReplayMemory;
 use crate::rules::{Answer, Rules};
 
 /// A [`Policy`] for each host, with the rules of HTTP and gRPC. It is a reqwest middleware and a
@@ -35,13 +36,16 @@ use crate::rules::{Answer, Rules};
 #[must_use]
 pub struct HttpPolicy {
     hosts: Keyed<String>,
+    /// The first scheme and authority that were seen, and their key. Most clients have no other.
+    first_origin: Arc<OnceLock<[SmolStr; 3]>>,
     pub(crate) rules: Arc<Rules>,
 }
 
 impl From<Policy> for HttpPolicy {
     /// Each host gets the settings of `policy`, and follows it when it is reloaded.
     fn from(policy: Policy) -> Self {
-        Self { hosts: keyed(policy, NonZeroUsize::new(10_000).unwrap()), rules: Arc::default() }
+        let hosts = keyed(policy, NonZeroUsize::new(10_000).unwrap());
+        Self { hosts, first_origin: Arc::default(), rules: Arc::default() }
     }
 }
 
@@ -109,6 +113,18 @@ impl HttpPolicy {
         self.with(|rules| rules.make_keys = true)
     }
 
+    /// Does not take an `Idempotency-Key` as a sign that a request is safe to repeat. That suits a
+    /// proxy, which did not write the request and cannot know whether the server honours keys.
+    pub fn ignore_keys(self) -> Self {
+        self.with(|rules| rules.trusts_keys = false)
+    }
+
+    /// Sends each attempt to one of `endpoints`, under their policy and in place of the hosts'. The
+    /// service or middleware beneath must address the request to [`Endpoints::current`].
+    pub fn route<T>(self, endpoints: &Endpoints<T>) -> Self {
+        self.with(|rules| rules.routing = Some(endpoints.as_ref().clone()))
+    }
+
     /// Has the last word on each response. `judge` is given the fault that the rules found, if any.
     ///
     /// ```
@@ -151,6 +167,12 @@ impl HttpPolicy {
         self.with(|rules| rules.replay_limit = bytes)
     }
 
+    /// Counts the streamed bodies that are kept against `memory`, which other policies may share. A
+    /// body that finds no room there goes once.
+    pub fn replay_memory(self, memory: &ReplayMemory) -> Self {
+        self.with(|rules| rules.replay_memory = Some(memory.clone()))
+    }
+
     /// The limit on connecting, TLS included, in the clients that this policy makes or prepares.
     /// The default is 5 seconds.
     pub fn connect_timeout(self, limit: impl Into<Option<Duration>>) -> Self {
@@ -170,25 +192,42 @@ impl HttpPolicy {
 
     /// A request that names no host runs under the policy itself.
     #[inline]
-    pub(crate) fn policy_for<'a>(
+    pub(crate) fn policy_for<'a, 'b>(
         &'a self,
-        host: Option<(&str, u16)>,
+        origin: (&str, &str),
+        host: impl FnOnce() -> Option<(&'b str, u16)>,
         extensions: &Extensions,
     ) -> Cow<'a, Policy> {
-        // No longer name can be looked up.
-        let mut key = ArrayString::<264>::new();
-        let host = host.filter(|(name, _)| name.len() <= 255).map(|(name, port)| {
-            for part in [name, ":", itoa::Buffer::new().format(port)] {
-                key.push_str(part);
-            }
-            key.make_ascii_lowercase();
-            key.as_str()
-        });
-        match (host, extensions.get::<Policy>()) {
-            (Some(host), None) => self.hosts.lend(host),
-            (Some(host), Some(own)) => Cow::Owned(self.hosts.get_variant(host, own)),
-            (None, Some(own)) => Cow::Owned(own.clone()),
-            (None, None) => Cow::Borrowed(self.hosts.template()),
+        let own = extensions.get::<Policy>().cloned();
+        if let Some(routing) = &self.rules.routing {
+            return own.map_or(Cow::Borrowed(routing.policy()), Cow::Owned);
         }
+        let mut spelled_out = None;
+        let key = match self.first_origin.get() {
+            Some([scheme, authority, key]) if (&**scheme, &**authority) == origin => key.as_str(),
+            _ => {
+                let Some((name, port)) = host() else {
+                    return own.map_or(Cow::Borrowed(self.hosts.template()), Cow::Owned);
+                };
+                let key: &SmolStr = spelled_out.insert(host_key(name, port));
+                if !origin.1.contains('@') {
+                    self.first_origin
+                        .get_or_init(|| [origin.0.into(), origin.1.into(), key.clone()]);
+                }
+                key.as_str()
+            }
+        };
+        own.map_or_else(
+            || self.hosts.lend(key),
+            |own| Cow::Owned(self.hosts.get_variant(key, &own)),
+        )
     }
+}
+
+fn host_key(name: &str, port: u16) -> SmolStr {
+    let mut key = SmolStrBuilder::new();
+    name.chars().for_each(|letter| key.push(letter.to_ascii_lowercase()));
+    key.push(':');
+    key.push_str(itoa::Buffer::new().format(port));
+    key.finish()
 }

@@ -12,6 +12,7 @@ breaker = { consecutive = 5, cool_down = "30s", probes = 3 }
 
 [proxy]
 listen = "127.0.0.1:8080"
+route = [{ policy = "payments", upstreams = ["http://127.0.0.1:9001"] }]
 "#;
 
 fn check(content: impl AsRef<[u8]>) -> Ran {
@@ -31,6 +32,9 @@ payments
   Budget:     40 retries in store; a success earns 0.22, and each second 1
   Timeout:    2s for each attempt
   Worst case: 3 attempts, 6s 300ms (up to 10s if a server asks for longer waits)
+
+The proxy listens on 127.0.0.1:8080
+  / goes to http://127.0.0.1:9001, under the policy \"payments\"
 ";
     assert_eq!(check(FILE), Ran { status: Some(0), stdout: words.into(), stderr: String::new() });
 }

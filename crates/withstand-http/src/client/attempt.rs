@@ -65,7 +65,7 @@ pin_project! {
         rules: P,
         request: RequestKind,
         whole_len: usize,
-        upload: Option<Lease>,
+        pub(super) upload: Option<Lease>,
         silence: Silence,
     }
 }
@@ -118,8 +118,8 @@ impl<F, R: Reply, P: Deref<Target = Rules>> Attempt<F, R, P> {
     fn poll_silence(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome<R>> {
         let this = self.project();
         let cause = ready!(this.silence.poll(*this.whole_len, this.upload.as_ref(), cx));
-        let starved = this.upload.as_ref().is_some_and(|lease| lease.upload().starved);
-        let health = if starved { Health::Excluded } else { Health::Failure };
+        let health =
+            if is_starved(this.upload.as_ref()) { Health::Excluded } else { Health::Failure };
         let fault = Fault::transient().counts_as(health).describe(&cause);
         Poll::Ready(Err(TransportError { fault, cause: cause.into() }))
     }
@@ -183,6 +183,10 @@ impl<F, R: Reply, P: Deref<Target = Rules>> Attempt<F, R, P> {
         let fault = self.rules.amend(&*error, if unsent { fault.no_effect() } else { fault });
         Poll::Ready(Err(TransportError { fault, cause: error }))
     }
+}
+
+pub(super) fn is_starved(upload: Option<&Lease>) -> bool {
+    upload.is_some_and(|lease| lease.upload().starved)
 }
 
 /// A server that was told our time limit fails the request when that passes, and the failure can

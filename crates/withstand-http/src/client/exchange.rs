@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use withstand::classify::AsError;
 use withstand::{Classifier, Driven, Fault, Operation, Policy, Progress, Resend, scope};
 
-use super::attempt::{Answered, Attempt, Failed, Reply};
+use super::attempt::{Answered, Attempt, Failed, Reply, is_starved};
 use super::error::TransportError;
 use super::headers::Headers;
 use super::replay::{Body, Replay};
@@ -57,6 +57,9 @@ impl<T: Transport, P: Deref<Target = Rules> + Clone> Exchange<T, P> {
             Repeat::UnderKey => call.fresh_key(),
             Repeat::IfUnsent => call.not_idempotent(),
         };
+        if let Some(routing) = &rules.routing {
+            call = call.route(routing);
+        }
         let mut grpc_deadline = None;
         if request.is_grpc {
             let own = wire::grpc_timeout(&headers);
@@ -111,7 +114,10 @@ impl<T: Transport, P: Deref<Target = Rules> + Clone> Operation for Exchange<T, P
 
     #[inline(always)]
     fn progress(&self, attempt: &Self::Attempt) -> Progress {
-        attempt.sent.as_ref().map_or(Progress::Sent, T::progress)
+        match attempt.sent.as_ref().map_or(Progress::Sent, T::progress) {
+            Progress::Sent if is_starved(attempt.upload.as_ref()) => Progress::Starved,
+            progress => progress,
+        }
     }
 }
 

@@ -15,6 +15,8 @@ use http_body_util::combinators::UnsyncBoxBody;
 use tokio::time::Instant;
 
 use crate::BoxError;
+use crate::replay_memory::Room;
+use crate::rules::Rules;
 
 type Source = UnsyncBoxBody<Bytes, BoxError>;
 type Item = Option<Result<Frame<Bytes>, BoxError>>;
@@ -43,8 +45,8 @@ struct State {
     pieces: VecDeque<Piece>,
     /// How many pieces before those have been let go.
     forgotten: usize,
-    /// How many more bytes may be kept. `None` when each piece is let go once it has been read.
-    room: Option<usize>,
+    /// `None` when each piece is let go once it has been read.
+    room: Option<Room>,
     uploads: Vec<Upload>,
 }
 
@@ -112,14 +114,15 @@ impl Log {
         first: Poll<Item>,
         rest: Option<Source>,
         size: SizeHint,
-        limit: usize,
+        rules: &Rules,
     ) -> Arc<Self> {
         let mut state = State {
             source: rest,
             failure: None,
             pieces: VecDeque::new(),
             forgotten: 0,
-            room: (size.lower() <= limit as u64).then_some(limit),
+            room: (size.lower() <= rules.replay_limit as u64)
+                .then(|| Room::new(rules.replay_limit, rules.replay_memory.clone())),
             uploads: Vec::new(),
         };
         if let Poll::Ready(item) = first {
@@ -147,7 +150,7 @@ impl State {
         let goes_on = matches!(item, Some(Ok(_)));
         match item.map(|frame| frame.map(Frame::into_data)) {
             Some(Ok(Ok(data))) => {
-                self.room = self.room.and_then(|room| room.checked_sub(data.len().max(FRAME_COST)));
+                self.room.take_if(|room| !room.take(data.len().max(FRAME_COST)));
                 self.pieces.push_back(Piece::Data(data));
             }
             Some(Ok(Err(frame))) => {
@@ -189,6 +192,7 @@ impl Reader {
         }
         while position == state.end() {
             let Some(source) = &mut state.source else {
+                state.uploads[self.upload].starved = false;
                 return match state.failure.as_mut().map(Option::take) {
                     Some(Some(error)) => Poll::Ready(Some(Err(error))),
                     Some(None) => abort("the request's body failed"),

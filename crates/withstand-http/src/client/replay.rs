@@ -12,6 +12,7 @@ use withstand::Resend;
 
 use super::log::{Lease, Log, Reader};
 use crate::BoxError;
+use crate::rules::Rules;
 
 pub(crate) enum Replay {
     Whole { data: Bytes, is_over_limit: bool },
@@ -21,11 +22,11 @@ pub(crate) enum Replay {
 impl Replay {
     /// With `watched`, each attempt gets a lease, which tells whether its body was touched.
     #[inline(always)]
-    pub(crate) fn new<B>(mut body: B, limit: usize, watched: bool) -> Self
+    pub(crate) fn new<B>(mut body: B, rules: &Rules, watched: bool) -> Self
     where
         B: HttpBody<Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        let size = body.size_hint();
+        let (size, limit) = (body.size_hint(), rules.replay_limit);
         let first = if body.is_end_stream() {
             Poll::Ready(None)
         } else if size.exact().is_some() {
@@ -41,7 +42,7 @@ impl Replay {
             }
             first => {
                 let rest = || body.map_frame(into_bytes).map_err(Into::into).boxed_unsync();
-                Self::Streamed(Log::new(first, (!has_ended).then(rest), size, limit))
+                Self::Streamed(Log::new(first, (!has_ended).then(rest), size, rules))
             }
         }
     }
@@ -90,6 +91,12 @@ fn into_bytes(frame: Frame<impl Buf>) -> Frame<Bytes> {
 /// It has no `Default`, so that a layer that follows redirects does not compile beneath ours, where
 /// a failure of the second request would look like one of the first. Put such a layer above.
 pub struct Body(Content);
+
+impl From<Bytes> for Body {
+    fn from(data: Bytes) -> Self {
+        Self(Content::Whole(data))
+    }
+}
 
 impl fmt::Debug for Body {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -54,6 +54,13 @@ pub struct ResponseBody<B> {
     silence: Silence,
 }
 
+impl<B> ResponseBody<B> {
+    /// Lifts the limit on silence, for a stream of events that may be quiet for long.
+    pub fn allow_silence(&mut self) {
+        self.silence = Silence::new(None);
+    }
+}
+
 impl<B: Body<Error: Into<BoxError>> + Unpin> Body for ResponseBody<B> {
     type Data = Bytes;
     type Error = BoxError;

@@ -69,7 +69,11 @@ impl HttpPolicy {
         let rules = &*self.rules;
         let mut headers = std::mem::take(request.headers_mut());
         let url = request.url().clone();
-        let policy = self.policy_for(url.host_str().zip(url.port_or_known_default()), extensions);
+        let policy = self.policy_for(
+            (url.scheme(), url.authority()),
+            || url.host_str().zip(url.port_or_known_default()),
+            extensions,
+        );
         let kind = rules.admit(request.method(), || url.path(), &mut headers, extensions.get());
         let body = request.body_mut().take();
         let (method, version) = (request.method().clone(), request.version());
@@ -88,7 +92,7 @@ impl HttpPolicy {
             shared.send(request, is_streamed)
         };
         let body = match body {
-            Some(body) => Replay::new(body, rules.replay_limit, false),
+            Some(body) => Replay::new(body, rules, false),
             None => Replay::whole(Bytes::new(), 0),
         };
         let call = Exchange::begin(&policy, rules, SendWith(send), kind, headers, body);

@@ -15,7 +15,9 @@ use http::{Method, StatusCode};
 pub use request::Idempotent;
 pub(crate) use request::{Repeat, RequestKind};
 pub use response::Answer;
-use withstand::Fault;
+use withstand::{Fault, Routing};
+
+use crate::replay_memory::ReplayMemory;
 
 type OnResponse = dyn Fn(&Answer<'_>, Option<Fault>) -> Option<Fault> + Send + Sync;
 type OnError = dyn Fn(&(dyn StdError + 'static), Fault) -> Fault + Send + Sync;
@@ -32,6 +34,9 @@ pub struct Rules {
     pub(crate) not_processed_codes: Vec<i32>,
     pub(crate) idempotent_if: Vec<Arc<IsIdempotent>>,
     pub(crate) make_keys: bool,
+    pub(crate) trusts_keys: bool,
+    pub(crate) routing: Option<Routing>,
+    pub(crate) replay_memory: Option<ReplayMemory>,
     pub(crate) read_body: Option<(usize, Arc<ReadsBody>)>,
     pub(crate) on_response: Option<Arc<OnResponse>>,
     pub(crate) on_error: Option<Arc<OnError>>,
@@ -56,6 +61,9 @@ impl Default for Rules {
             not_processed_codes: Vec::new(),
             idempotent_if: Vec::new(),
             make_keys: false,
+            trusts_keys: true,
+            routing: None,
+            replay_memory: None,
             read_body: None,
             on_response: None,
             on_error: None,

@@ -51,7 +51,10 @@ impl Rules {
         if self.make_keys && !idempotent && marked.is_none() && !is_grpc {
             add_key(headers);
         }
-        let has_key = !by_method && !is_grpc && headers.get(KEY).is_some_and(|key| !key.is_empty());
+        let has_key = self.trusts_keys
+            && !by_method
+            && !is_grpc
+            && headers.get(KEY).is_some_and(|key| !key.is_empty());
         let repeat = match (idempotent, has_key && marked.is_none()) {
             (true, _) => Repeat::Freely,
             (false, true) => Repeat::UnderKey,

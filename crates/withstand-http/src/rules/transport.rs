@@ -1,6 +1,7 @@
 //! Which failures to get a response are worth another attempt.
 
 use std::error::Error as StdError;
+use std::fmt;
 use std::io::{self, ErrorKind};
 
 use h2::Reason;
@@ -8,6 +9,7 @@ use withstand::classify::chain;
 use withstand::{Classify, Fault, Health, Verdict};
 
 use super::Rules;
+use crate::BoxError;
 
 type Link<'a> = &'a (dyn StdError + 'static);
 
@@ -63,7 +65,8 @@ fn is_connect(link: Link<'_>) -> bool {
             return true;
         }
     }
-    link.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
+    link.is::<ConnectError>()
+        || link.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
 }
 
 fn judge_connecting(error: Link<'_>) -> Fault {
@@ -156,4 +159,21 @@ fn timed_out() -> Fault {
 
 fn malformed_request() -> Fault {
     Fault::permanent().counts_as(Health::Excluded).describe("malformed request")
+}
+
+/// Marks a failure to connect, for a client of your own beneath the layer. Without this mark, the
+/// layer knows only those of hyper-util, reqwest and tonic.
+#[derive(Debug)]
+pub struct ConnectError(pub BoxError);
+
+impl fmt::Display for ConnectError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("could not connect")
+    }
+}
+
+impl StdError for ConnectError {
+    fn source(&self) -> Option<Link<'_>> {
+        Some(&*self.0)
+    }
 }

@@ -1,0 +1,251 @@
+//! The connections to one upstream.
+//!
+//! hyper-util's pool would do, but it finds the host anew for each request and spawns a task for most
+//! responses, which together cost more than all else that the proxy does.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::HOST;
+use http::uri::{Authority, PathAndQuery};
+use http::{HeaderValue, Request, Response, Uri, Version};
+use http_body::{Frame, SizeHint};
+use hyper::body::Incoming;
+use hyper::client::conn::{TrySendError, http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use withstand_http::{Body, BoxError, ConnectError};
+
+use super::target::Target;
+use super::tls::{ClientTls, HTTP2};
+use super::{headers, socket};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection that goes unused for a whole such period is closed.
+const IDLE_PERIOD: Duration = Duration::from_secs(20);
+/// Also the limit on a response's head.
+const BUFFER: usize = 128 * 1024;
+
+pub struct Upstream {
+    target: Target,
+    host: HeaderValue,
+    tls: Option<ClientTls>,
+    /// Speak HTTP/2 without TLS, also for requests that are not gRPC.
+    prefers_http2: bool,
+    idle: Mutex<Idle>,
+}
+
+#[derive(Default)]
+struct Idle {
+    /// The last one used is on top.
+    http1: Vec<http1::SendRequest<Body>>,
+    /// So many at the bottom have not been used in this period.
+    unused: usize,
+    http2: Option<http2::SendRequest<Body>>,
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Body>),
+    Http2(http2::SendRequest<Body>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Needs {
+    Http1,
+    Http2,
+    /// Whichever TLS agrees on.
+    Either,
+}
+
+impl Upstream {
+    pub fn new(target: Target, tls: Option<&ClientTls>, prefers_http2: bool) -> Arc<Self> {
+        let host = target.authority.as_str().try_into().expect("an authority is ASCII");
+        let tls = tls.filter(|_| target.is_secure()).cloned();
+        let upstream = Arc::new(Self { target, host, tls, prefers_http2, idle: Mutex::default() });
+        tokio::spawn(close_idle(Arc::downgrade(&upstream)));
+        upstream
+    }
+
+    /// The request has only a path, and a `Host` only if that is to be kept.
+    pub async fn send(
+        self: Arc<Self>,
+        mut request: Request<Body>,
+    ) -> Result<Response<Download>, BoxError> {
+        let needs = match &self.tls {
+            _ if request.headers().contains_key(http::header::UPGRADE) => Needs::Http1,
+            Some(_) => Needs::Either,
+            None if self.prefers_http2 || headers::is_grpc(request.headers()) => Needs::Http2,
+            None => Needs::Http1,
+        };
+        if !self.target.base.is_empty() {
+            let path = request.uri().path_and_query().map_or("/", PathAndQuery::as_str);
+            *request.uri_mut() = format!("{}{path}", self.target.base).try_into()?;
+        }
+        request.headers_mut().entry(HOST).or_insert_with(|| self.host.clone());
+        loop {
+            let (sender, is_new) = match self.reuse(needs) {
+                Some(sender) => (sender, false),
+                None => (Box::pin(self.connect(needs)).await.map_err(ConnectError)?, true),
+            };
+            let (error, unsent) = match sender {
+                Sender::Http1(mut sender) => {
+                    headers::shape_for_http1(&mut request);
+                    match sender.try_send_request(request).await {
+                        Ok(response) => {
+                            return Ok(
+                                response.map(|body| Download { body, lent: Some((sender, self)) })
+                            );
+                        }
+                        Err(failure) => take_apart(failure),
+                    }
+                }
+                Sender::Http2(sender) => match Box::pin(self.send_http2(sender, request)).await {
+                    Ok(response) => return Ok(response.map(|body| Download { body, lent: None })),
+                    Err(failure) => failure,
+                },
+            };
+            request = *unsent.filter(|_| !is_new).ok_or(error)?;
+        }
+    }
+
+    async fn send_http2(
+        &self,
+        mut sender: http2::SendRequest<Body>,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, Failure> {
+        let (path, host) = (request.uri().clone(), request.headers_mut().remove(HOST));
+        let mut uri = path.clone().into_parts();
+        let named = host.as_ref().and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        (uri.scheme, uri.authority) = (
+            Some(self.target.scheme.clone()),
+            named.or_else(|| Some(self.target.authority.clone())),
+        );
+        *request.uri_mut() = Uri::from_parts(uri).map_err(|error| (error.into(), None))?;
+        *request.version_mut() = Version::HTTP_2;
+        sender.try_send_request(request).await.map_err(|failure| {
+            // It may be going away, which hyper does not tell until its streams have ended.
+            self.idle().http2 = None;
+            let (error, mut unsent) = take_apart(failure);
+            if let Some(request) = &mut unsent {
+                *request.uri_mut() = path;
+                request.headers_mut().extend(host.map(|host| (HOST, host)));
+            }
+            (error, unsent)
+        })
+    }
+
+    fn reuse(&self, needs: Needs) -> Option<Sender> {
+        let idle = &mut *self.idle();
+        if let Some(sender) =
+            idle.http2.as_ref().filter(|it| needs != Needs::Http1 && !it.is_closed())
+        {
+            return Some(Sender::Http2(sender.clone()));
+        }
+        while idle.http1.pop_if(|sender| sender.is_closed()).is_some() {}
+        // One that is not ready is still finishing its last exchange.
+        let ready = idle.http1.iter().rposition(http1::SendRequest::is_ready);
+        let ready = ready.filter(|_| needs != Needs::Http2)?;
+        idle.unused = idle.unused.min(ready);
+        Some(Sender::Http1(idle.http1.remove(ready)))
+    }
+
+    async fn connect(&self, needs: Needs) -> Result<Sender, BoxError> {
+        let connecting = async {
+            let stream = TcpStream::connect((self.target.host(), self.target.port())).await?;
+            socket::tune(&stream, None)?;
+            let Some(tls) = &self.tls else {
+                return self.greet(stream, needs == Needs::Http2).await;
+            };
+            let tls = if needs == Needs::Http1 { &tls.http1_only } else { &tls.any_version };
+            let stream = tls.connect(self.target.host().to_owned().try_into()?, stream).await?;
+            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
+            self.greet(stream, is_http2).await
+        };
+        tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(std::io::Error::from)?
+    }
+
+    async fn greet<S>(&self, stream: S, is_http2: bool) -> Result<Sender, BoxError>
+    where
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        let stream = TokioIo::new(stream);
+        if is_http2 {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            // A stream that a slow client does not read must leave room for the others.
+            builder.initial_stream_window_size(512 << 10).initial_connection_window_size(64 << 20);
+            let (sender, connection) = builder.handshake(stream).await?;
+            tokio::spawn(connection);
+            self.idle().http2 = Some(sender.clone());
+            return Ok(Sender::Http2(sender));
+        }
+        let (sender, connection) = http1::Builder::new()
+            .max_buf_size(BUFFER)
+            .max_header_size(BUFFER)
+            .handshake(stream)
+            .await?;
+        tokio::spawn(connection.with_upgrades());
+        Ok(Sender::Http1(sender))
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Idle> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// With the request, if it found its connection closed and was not sent.
+type Failure = (BoxError, Option<Box<Request<Body>>>);
+
+fn take_apart(mut failure: TrySendError<Request<Body>>) -> Failure {
+    let unsent = failure.take_message().map(Box::new);
+    (failure.into_error().into(), unsent)
+}
+
+async fn close_idle(upstream: Weak<Upstream>) {
+    loop {
+        tokio::time::sleep(IDLE_PERIOD).await;
+        let Some(upstream) = upstream.upgrade() else { return };
+        let Idle { http1, unused, .. } = &mut *upstream.idle();
+        http1.drain(..http1.len().min(*unused));
+        http1.retain(|sender| !sender.is_closed());
+        *unused = http1.len();
+    }
+}
+
+/// A response's body. When it is dropped, its connection is free for another request.
+pub struct Download {
+    body: Incoming,
+    lent: Option<(http1::SendRequest<Body>, Arc<Upstream>)>,
+}
+
+impl Drop for Download {
+    fn drop(&mut self) {
+        if let Some((sender, upstream)) = self.lent.take().filter(|(sender, _)| !sender.is_closed())
+        {
+            upstream.idle().http1.push(sender);
+        }
+    }
+}
+
+impl http_body::Body for Download {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

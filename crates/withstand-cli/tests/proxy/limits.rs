@@ -1,0 +1,90 @@
+//! What one client can take.
+
+use std::convert::Infallible;
+
+use futures_util::{StreamExt, stream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_head_that_is_too_large_is_refused() {
+    let upstream = Upstream::answering(200, "").await;
+    let proxy = Proxy::to(&[&upstream.url], &[]).await;
+    for (len, status) in [(60_000, 200), (65_536, 431)] {
+        let reply =
+            proxy.raw(&format!("GET / HTTP/1.1\nhost: a\ncookie: {}", "a".repeat(len)), "").await;
+        assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{reply}");
+    }
+}
+
+#[tokio::test]
+async fn connections_over_the_limit_are_turned_away() {
+    let upstream = Upstream::answering(200, "").await;
+    let proxy = Proxy::with(&format!("limits.connections = 1\n{}", route(&upstream, ""))).await;
+    let holding = client();
+    holding.get(proxy.url("/")).send().await.unwrap();
+    assert_problem(proxy.get("/").await, 503, "connection_limit_reached").await;
+    drop(holding);
+    until(async || proxy.get("/").await.status() == 200).await;
+}
+
+#[tokio::test]
+async fn a_slow_client_is_let_go_and_is_not_held_against_the_upstream() {
+    let upstream = Upstream::answering(200, "").await;
+    let policy = "policy = 'p'\n[policy.p]\nbreaker = { consecutive = 1, cool_down = '10 min' }";
+    let proxy =
+        Proxy::with(&format!("limits.client_timeout = '300ms'\n{}", route(&upstream, policy)))
+            .await;
+    let half_a_body = "POST / HTTP/1.1\r\nhost: a\r\ncontent-length: 9\r\n\r\nhalf";
+    for (sent, answer) in
+        [("", ""), ("PRI", ""), ("GET / HTTP/1.1\r\nho", ""), (half_a_body, "HTTP/1.1 408")]
+    {
+        let (mut stream, mut reply) =
+            (TcpStream::connect(&proxy.address).await.unwrap(), String::new());
+        stream.write_all(sent.as_bytes()).await.unwrap();
+        stream.read_to_string(&mut reply).await.unwrap();
+        assert!(reply.starts_with(answer), "{reply}");
+    }
+    assert_eq!(proxy.get("/").await.status(), 200);
+
+    let proxy =
+        Proxy::with(&route(&upstream, &format!("{policy}\nattempt_timeout = '500ms'"))).await;
+    assert!(
+        proxy
+            .raw("POST / HTTP/1.1\nhost: a\ncontent-length: 9", "half")
+            .await
+            .starts_with("HTTP/1.1 504")
+    );
+    assert_eq!(proxy.get("/").await.status(), 200);
+}
+
+#[tokio::test]
+async fn bodies_beyond_the_replay_memory_go_once() {
+    let upstream = Upstream::answering(503, "").await;
+    let proxy = Proxy::with(&format!(
+        "admin = 0\nlimits.replay_memory = '100 kB'\n{}",
+        route(&upstream, "")
+    ))
+    .await;
+    let put = |body| client().put(proxy.url("/")).body(body).send();
+    let available = async || {
+        proxy.admin("/state").await.json::<serde_json::Value>().await.unwrap()["replay_memory_available"].clone()
+    };
+    let piece = || stream::iter([Ok::<_, Infallible>(vec![0; 60_000])]);
+    let unfinished =
+        tokio::spawn(put(reqwest::Body::wrap_stream(piece().chain(stream::pending()))));
+    until(async || available().await.as_u64() <= Some(40_000) && upstream.count() == 1).await;
+    assert_eq!(
+        put(reqwest::Body::wrap_stream(piece())).await.unwrap().bytes().await.unwrap().len(),
+        60_000
+    );
+    assert_eq!(upstream.count(), 2);
+    proxy.says("CannotResend").await;
+
+    unfinished.abort();
+    until(async || available().await == 100_000).await;
+    put(reqwest::Body::wrap_stream(piece())).await.unwrap();
+    assert_eq!(upstream.count(), 2 + 4);
+}
