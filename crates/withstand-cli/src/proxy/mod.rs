@@ -67,6 +67,8 @@ pub fn main(options: &Options) -> Result<(), BoxError> {
         1 => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
+    // Taking few events at a time and finishing their work keeps fewer responses in memory at once.
+    runtime.max_io_events_per_tick(16).event_interval(512);
     let runtime = runtime.enable_all().build()?;
     let result = runtime.block_on(run(options, config, stamp));
     // A name lookup may still be hanging.
