@@ -71,7 +71,7 @@ pub use replay_memory::ReplayMemory;
 pub use rules::{Answer, Idempotent, transport::ConnectError};
 #[cfg(feature = "server")]
 pub use scope_layer::{ScopeFuture, ScopeLayer, ScopeService};
-pub use wire::scope_headers;
+pub use wire::{is_grpc, scope_headers};
 
 #[cfg(feature = "reqwest-middleware")]
 pub use self::reqwest::failure_in;

@@ -85,9 +85,12 @@ pub(crate) fn remove_scope(headers: &mut HeaderMap) {
     headers.remove(GRPC_TIMEOUT);
 }
 
+/// Whether a message is treated as gRPC. gRPC-Web is plain HTTP, with its status in the body.
 #[inline]
-pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
-    headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"))
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    let rest =
+        headers.get(CONTENT_TYPE).and_then(|it| it.as_bytes().strip_prefix(b"application/grpc"));
+    matches!(rest, Some([] | [b'+' | b';', ..]))
 }
 
 pub(crate) fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {

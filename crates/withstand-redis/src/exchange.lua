@@ -72,10 +72,11 @@ end
 
 local probers = count(leases, now, now + LEASE)
 local has_lease = redis.call('ZSCORE', leases, me)
-if has_lease and action == 'close' then
+-- A probe counts even if its lease has ended.
+if action == 'close' then
   redis.call('DEL', failing, outcomes, verdict, leases)
   return { 0, now, 0, {} }
-elseif has_lease and action == 'reopen' then
+elseif action == 'reopen' then
   redis.call('ZREM', leases, me)
   return open(round + 1)
 elseif has_lease and action == 'keep' or action == 'ask' and now >= ends and probers < PROBERS then

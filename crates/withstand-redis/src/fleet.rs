@@ -9,9 +9,12 @@ use futures_util::future::join_all;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo, RedisResult};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use uuid::Uuid;
+use withstand::sharing::Member;
 use withstand::{Breaker, Endpoints, Policy};
 
 use crate::seat::Seat;
+use crate::store::Ledger;
 
 /// The mean time between two exchanges.
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -24,7 +27,7 @@ const TIMEOUT: Duration = Duration::from_millis(500);
 /// same connection.
 #[derive(Clone, Debug)]
 pub struct Fleet {
-    joining: UnboundedSender<(String, Seat)>,
+    joining: UnboundedSender<(String, Member)>,
     is_connected: Arc<AtomicBool>,
 }
 
@@ -49,7 +52,7 @@ impl Fleet {
     /// Shares `breaker` under `name`, in place of any that had that name.
     pub fn share(&self, name: &str, breaker: &Breaker) {
         // An error means that the runtime is shutting down.
-        let _ = self.joining.send((name.to_owned(), Seat::new(name, breaker.share())));
+        let _ = self.joining.send((name.to_owned(), breaker.share()));
     }
 
     /// Shares the policy's breaker, if it has one, under the policy's name.
@@ -72,15 +75,21 @@ impl Fleet {
 
 async fn keep_in_touch(
     client: Client,
-    mut joined: UnboundedReceiver<(String, Seat)>,
+    mut joined: UnboundedReceiver<(String, Member)>,
     is_connected: Arc<AtomicBool>,
 ) {
-    let (mut seats, mut connection, mut has_warned) = (HashMap::new(), None, false);
+    let (mut seats, mut connection, mut has_warned) = (HashMap::<_, Seat>::new(), None, false);
+    let instance = Uuid::new_v4();
     loop {
         // Uneven, so that processes that start together do not stay in step.
         tokio::time::sleep(INTERVAL.mul_f32(0.75 + fastrand::f32() / 2.0)).await;
         let is_last_call = joined.is_closed();
-        seats.extend(std::iter::from_fn(|| joined.try_recv().ok()));
+        while let Ok((name, member)) = joined.try_recv() {
+            if !seats.get(&name).is_some_and(|seat| seat.is_for(&member)) {
+                let seat = Seat::new(Ledger::new(&name, instance), member);
+                seats.insert(name, seat);
+            }
+        }
         seats.retain(|_, seat| seat.take_report());
         if is_last_call && seats.is_empty() {
             return;

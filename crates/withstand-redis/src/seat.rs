@@ -35,9 +35,12 @@ enum Role {
 }
 
 impl Seat {
-    pub(crate) fn new(name: &str, member: Member) -> Self {
-        let ledger = Ledger::new(name);
+    pub(crate) fn new(ledger: Ledger, member: Member) -> Self {
         Self { member, ledger, report: None, succeeded: None, role: Role::Free, failed_probes: 0 }
+    }
+
+    pub(crate) fn is_for(&self, member: &Member) -> bool {
+        self.member.is(member)
     }
 
     /// Takes it even if the store is away, so that old outcomes are never sent as new. Returns whether
@@ -91,7 +94,9 @@ impl Seat {
             return self.member.release();
         };
         self.failed_probes = failed_probes;
-        self.role = if has_lease {
+        // One whose calls are rarer than a lease is long still owes the fleet its probe.
+        let owes_probe = self.role == Role::Prober && state == State::HalfOpen;
+        self.role = if has_lease || owes_probe {
             self.member.release();
             Role::Prober
         } else if !is_well && self.member.hold(HOLD) {

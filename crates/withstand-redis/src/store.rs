@@ -43,11 +43,11 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn new(name: &str) -> Self {
+    pub(crate) fn new(name: &str, instance: Uuid) -> Self {
         // The braces keep them in one slot of a cluster. A new format gets a new version.
         let key = |part| format!("withstand:v1:{{{name}}}:{part}");
         let keys = ["active", "failing", "outcomes", "verdict", "leases"].map(key);
-        Self { keys, instance: Uuid::new_v4().simple().to_string() }
+        Self { keys, instance: instance.simple().to_string() }
     }
 
     /// `cool_down` is used if `action` opens the fleet. One over `longest` is not believed.

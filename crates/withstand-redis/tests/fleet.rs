@@ -203,6 +203,30 @@ async fn two_probe_at_a_time_and_a_success_frees_them_all() {
 }
 
 #[tokio::test]
+async fn calls_that_are_rarer_than_a_lease_still_probe() {
+    let instances = Service::new(Duration::from_millis(100)).instances(6).await;
+    open(&instances).await;
+    // A rejected call asks for a lease. A permit that is dropped counts as nothing.
+    until(|| instances[0].policy.breaker().unwrap().acquire().is_ok()).await;
+    sleep(Duration::from_secs(3)).await;
+    assert!(instances[0].call(true));
+    until(|| all_are(&instances[1..], State::HalfOpen)).await;
+}
+
+#[tokio::test]
+async fn sharing_again_does_not_make_two_instances_of_one() {
+    let service = Service::new(HOUR);
+    let instances = service.instances(1).await;
+    for _ in 0..2 {
+        calls(&instances, 12, false);
+        a_few_exchanges().await;
+        instances[0].fleet.share_policy(&instances[0].policy);
+    }
+    assert!(service.ask::<u32>("ZCARD", "failing", &[]).await <= 1);
+    assert!(!service.ask::<bool>("EXISTS", "verdict", &[]).await);
+}
+
+#[tokio::test]
 async fn a_breaker_held_open_by_hand_stays_so() {
     let instances = Service::new(Duration::from_millis(100)).instances(6).await;
     let (manual, rest) = instances.split_at(1);

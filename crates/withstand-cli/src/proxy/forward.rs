@@ -34,7 +34,8 @@ pub fn answer(
     let (responding, client) = (ScopeLayer.layer(forwarding).call(request), Arc::clone(client));
     async move {
         let Ok(mut response) = responding.await;
-        if matches!(response.body(), Reply::TooLate) && !headers::is_grpc(response.headers()) {
+        if matches!(response.body(), Reply::TooLate) && !withstand_http::is_grpc(response.headers())
+        {
             let detail = "The caller's own deadline has passed.";
             response =
                 Problem::new(StatusCode::GATEWAY_TIMEOUT, "http_response_timeout", detail).reply();
@@ -53,9 +54,9 @@ fn forward(
     client: Arc<Client>,
     mut request: Request<Incoming>,
 ) -> impl Future<Output = Result<Response<Reply>, Infallible>> {
-    let is_idempotent = request.method().is_idempotent();
+    let only_reads = request.method().is_safe();
     let sent = admit(&client, &mut request).map(|(route, upgrade)| {
-        let is_grpc = headers::is_grpc(request.headers());
+        let is_grpc = headers::is_grpc(&request);
         let patience = (!is_grpc).then_some(client.proxy.limits.client_timeout.0.0);
         let upstream = if is_grpc { &route.grpc_client } else { &route.client };
         (upstream.request(request.map(|body| Upload::new(body, patience))), route, upgrade)
@@ -67,20 +68,18 @@ fn forward(
         };
         let fallback = route.table.fallback.as_ref();
         Ok(match sent.await {
-            Ok(response) => {
-                match fallback.filter(|_| is_idempotent && is_outage(response.status())) {
-                    Some(fallback) => fall_back(
-                        fallback,
-                        &Problem::new(response.status(), "destination_unavailable", ""),
-                    ),
-                    None => pass_back(response, upgrade, client),
-                }
-            }
+            Ok(response) => match fallback.filter(|_| only_reads && is_outage(response.status())) {
+                Some(fallback) => fall_back(
+                    fallback,
+                    &Problem::new(response.status(), "destination_unavailable", ""),
+                ),
+                None => pass_back(response, upgrade, client),
+            },
             Err(failure) => {
                 let problem = Problem::from(&failure);
                 // A fixed answer must not hide that a write may have happened.
                 match fallback
-                    .filter(|_| !problem.is_clients() && (is_idempotent || !failure.may_have_run()))
+                    .filter(|_| !problem.is_clients() && (only_reads || !failure.may_have_run()))
                 {
                     Some(fallback) => fall_back(fallback, &problem),
                     None => problem.reply(),
@@ -121,7 +120,6 @@ fn admit(
 
 fn check(request: &Request<Incoming>) -> Result<(), Problem> {
     let (path, headers) = (request.uri().path(), request.headers());
-    let is_chunked = |coding: &[u8]| coding.eq_ignore_ascii_case(b"chunked");
     let our_hops =
         headers::items(headers, header::VIA).filter(|hop| hop.ends_with(headers::NAME.as_bytes()));
     if headers::is_too_large(request) {
@@ -138,7 +136,7 @@ fn check(request: &Request<Incoming>) -> Result<(), Problem> {
         Err(Problem::refusal(StatusCode::BAD_REQUEST, "The path has a `..` segment."))
     } else if headers.get_all(header::HOST).iter().nth(1).is_some() {
         Err(Problem::refusal(StatusCode::BAD_REQUEST, "There is more than one Host."))
-    } else if !headers::items(headers, header::TRANSFER_ENCODING).all(is_chunked) {
+    } else if !headers::is_plain_or_chunked(headers) {
         Err(Problem::refusal(StatusCode::BAD_REQUEST, "The only transfer coding is chunked."))
     } else if our_hops.count() >= MOST_HOPS {
         Err(Problem::new(
@@ -240,6 +238,10 @@ fn pass_back(
     upgrade: Option<OnUpgrade>,
     client: Arc<Client>,
 ) -> Response<Reply> {
+    if !headers::is_plain_or_chunked(response.headers()) {
+        let detail = "The upstream used a transfer coding other than chunked.";
+        return Problem::new(StatusCode::BAD_GATEWAY, "http_protocol_error", detail).reply();
+    }
     let version = std::mem::take(response.version_mut());
     let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     let protocol = switches.then(|| response.headers().get(header::UPGRADE).cloned()).flatten();

@@ -30,10 +30,13 @@ pub fn lists(headers: &HeaderMap, name: HeaderName, item: &str) -> bool {
     items(headers, name).any(|listed| listed.eq_ignore_ascii_case(item.as_bytes()))
 }
 
-pub fn is_grpc(headers: &HeaderMap) -> bool {
-    headers
-        .get(header::CONTENT_TYPE)
-        .is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"))
+pub fn is_grpc<B>(request: &Request<B>) -> bool {
+    request.version() == Version::HTTP_2 && withstand_http::is_grpc(request.headers())
+}
+
+/// Any other transfer coding would be lost on the way.
+pub fn is_plain_or_chunked(headers: &HeaderMap) -> bool {
+    items(headers, header::TRANSFER_ENCODING).all(|coding| coding.eq_ignore_ascii_case(b"chunked"))
 }
 
 fn is_hop_by_hop(name: &str) -> bool {

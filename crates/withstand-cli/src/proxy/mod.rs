@@ -7,6 +7,7 @@ mod config;
 mod forward;
 mod headers;
 mod listener;
+mod multiplexed;
 mod options;
 mod problem;
 mod reload;
@@ -141,7 +142,11 @@ impl Proxy {
         self.registry.update(&config.policies)?;
         let routes = Routes::new(config, &self.registry, &self.replay_memory, &self.routes.load())?;
         if let Some(fleet) = &self.fleet {
-            routes.all.iter().for_each(|route| fleet.share_endpoints(&route.upstreams));
+            for route in &routes.all {
+                for (upstream, breaker) in route.upstreams.breakers() {
+                    fleet.share(&format!("{} {upstream}", route.table.name()), &breaker);
+                }
+            }
         }
         self.routes.store(Arc::new(routes));
         Ok(())

@@ -1,6 +1,7 @@
 //! The routes in force.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -17,7 +18,7 @@ use withstand_http::{Body, BoxError, HttpPolicy, HttpService, ReplayMemory};
 use super::config::Config;
 use super::tables::{Entry, HealthTable, RouteTable};
 use super::tls::ClientTls;
-use super::upstream::{Download, Upstream};
+use super::upstream::{Download, NoHttp2, Upstream};
 
 pub type Upstreams = Endpoints<Arc<Upstream>>;
 
@@ -26,7 +27,7 @@ pub struct Routes {
     /// Those with a host first, and then the longest paths.
     pub all: Vec<Arc<Route>>,
     pub tls: Option<Arc<ServerConfig>>,
-    _health_checks: JoinSet<std::convert::Infallible>,
+    _health_checks: JoinSet<Infallible>,
 }
 
 pub struct Route {
@@ -56,7 +57,7 @@ impl Routes {
                 None => Endpoints::new(&registry.policy(&table.policy())?, endpoints)?,
             };
             if let Some(health) = &table.health {
-                health_checks.spawn(check_health(upstreams.clone(), health.clone()));
+                health_checks.spawn(check_health(&upstreams, health.clone()));
             }
             let policy = http_policy(&table, &upstreams).replay_memory(memory);
             let client = policy.layer(Chosen(upstreams.clone()));
@@ -96,15 +97,25 @@ fn http_policy(table: &RouteTable, upstreams: &Upstreams) -> HttpPolicy {
         .route(upstreams)
         .not_processed(table.not_processed.iter().map(|status| status.0.0))
         .idempotent_rpcs(&table.idempotent_rpcs)
-        // But a copy's 404 may come of its being a copy, and must not beat the first's answer.
+        // One client's gRPC must not eject an upstream that serves the others well.
+        .on_error(
+            |error, fault| {
+                if error.is::<NoHttp2>() { fault.counts_as(Health::Excluded) } else { fault }
+            },
+        )
+        // A copy's 404 may come of its being a copy, and must not beat the first's answer.
         .on_response(move |_, fault| {
             fault.filter(|it| is_failure(it) || withstand::scope::attempt() > Some(1))
         });
     if table.idempotency_keys { policy } else { policy.ignore_keys() }
 }
 
-async fn check_health(upstreams: Upstreams, health: HealthTable) -> std::convert::Infallible {
-    let check = |upstream: Arc<Upstream>| {
+fn check_health(
+    upstreams: &Upstreams,
+    health: HealthTable,
+) -> impl Future<Output = Infallible> + use<> {
+    let interval = health.interval.map_or(Duration::from_secs(2), |it| it.0.0);
+    let check = move |upstream: Arc<Upstream>| {
         let mut request = Request::new(Body::from(Bytes::new()));
         *request.uri_mut() = health.path.0.0.clone().into();
         async {
@@ -114,7 +125,7 @@ async fn check_health(upstreams: Upstreams, health: HealthTable) -> std::convert
             response.status().is_success()
         }
     };
-    upstreams.check_every(health.interval.map_or(Duration::from_secs(2), |it| it.0.0), check).await
+    upstreams.check_every(interval, check)
 }
 
 /// Sends a request to the upstream that its attempt was routed to.

@@ -4,6 +4,7 @@
 //! responses, which together cost more than all else that the proxy does.
 
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -14,12 +15,13 @@ use http::uri::{Authority, PathAndQuery};
 use http::{HeaderValue, Request, Response, Uri, Version};
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper::client::conn::{TrySendError, http1};
+use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use withstand_http::{Body, BoxError, ConnectError};
 
+use super::multiplexed::Multiplexed;
 use super::target::Target;
 use super::tls::{ClientTls, HTTP2};
 use super::{headers, socket};
@@ -36,6 +38,8 @@ pub struct Upstream {
     tls: Option<ClientTls>,
     /// Speak HTTP/2 without TLS, also for requests that are not gRPC.
     prefers_http2: bool,
+    /// Whether it has answered in HTTP/1, and in HTTP/2.
+    has_spoken: [AtomicBool; 2],
     idle: Mutex<Idle>,
 }
 
@@ -45,12 +49,12 @@ struct Idle {
     http1: Vec<http1::SendRequest<Body>>,
     /// So many at the bottom have not been used in this period.
     unused: usize,
-    http2: Option<http2::SendRequest<Body>>,
+    http2: Vec<Arc<Multiplexed>>,
 }
 
 enum Sender {
     Http1(http1::SendRequest<Body>),
-    Http2(http2::SendRequest<Body>),
+    Http2(Arc<Multiplexed>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,7 +69,8 @@ impl Upstream {
     pub fn new(target: Target, tls: Option<&ClientTls>, prefers_http2: bool) -> Arc<Self> {
         let host = target.authority.as_str().try_into().expect("an authority is ASCII");
         let tls = tls.filter(|_| target.is_secure()).cloned();
-        let upstream = Arc::new(Self { target, host, tls, prefers_http2, idle: Mutex::default() });
+        let (has_spoken, idle) = Default::default();
+        let upstream = Arc::new(Self { target, host, tls, prefers_http2, has_spoken, idle });
         tokio::spawn(close_idle(Arc::downgrade(&upstream)));
         upstream
     }
@@ -78,7 +83,7 @@ impl Upstream {
         let needs = match &self.tls {
             _ if request.headers().contains_key(http::header::UPGRADE) => Needs::Http1,
             Some(_) => Needs::Either,
-            None if self.prefers_http2 || headers::is_grpc(request.headers()) => Needs::Http2,
+            None if self.prefers_http2 || headers::is_grpc(&request) => Needs::Http2,
             None => Needs::Http1,
         };
         if !self.target.base.is_empty() {
@@ -96,17 +101,23 @@ impl Upstream {
                     headers::shape_for_http1(&mut request);
                     match sender.try_send_request(request).await {
                         Ok(response) => {
-                            return Ok(
-                                response.map(|body| Download { body, lent: Some((sender, self)) })
-                            );
+                            self.note_answer(&response);
+                            let lent = Some((sender, self));
+                            return Ok(response.map(|body| Download { body, lent, _stream: None }));
                         }
                         Err(failure) => take_apart(failure),
                     }
                 }
-                Sender::Http2(sender) => match Box::pin(self.send_http2(sender, request)).await {
-                    Ok(response) => return Ok(response.map(|body| Download { body, lent: None })),
-                    Err(failure) => failure,
-                },
+                Sender::Http2(connection) => {
+                    match Box::pin(self.send_http2(&connection, request)).await {
+                        Ok(response) => {
+                            self.note_answer(&response);
+                            let _stream = Some(connection);
+                            return Ok(response.map(|body| Download { body, lent: None, _stream }));
+                        }
+                        Err(failure) => failure,
+                    }
+                }
             };
             request = *unsent.filter(|_| !is_new).ok_or(error)?;
         }
@@ -114,7 +125,7 @@ impl Upstream {
 
     async fn send_http2(
         &self,
-        mut sender: http2::SendRequest<Body>,
+        connection: &Multiplexed,
         mut request: Request<Body>,
     ) -> Result<Response<Incoming>, Failure> {
         let (path, host) = (request.uri().clone(), request.headers_mut().remove(HOST));
@@ -126,10 +137,11 @@ impl Upstream {
         );
         *request.uri_mut() = Uri::from_parts(uri).map_err(|error| (error.into(), None))?;
         *request.version_mut() = Version::HTTP_2;
-        sender.try_send_request(request).await.map_err(|failure| {
-            // It may be going away, which hyper does not tell until its streams have ended.
-            self.idle().http2 = None;
+        connection.send(request).await.map_err(|failure| {
             let (error, mut unsent) = take_apart(failure);
+            if self.speaks_only_http1() {
+                return (NoHttp2(error).into(), None);
+            }
             if let Some(request) = &mut unsent {
                 *request.uri_mut() = path;
                 request.headers_mut().extend(host.map(|host| (HOST, host)));
@@ -140,10 +152,11 @@ impl Upstream {
 
     fn reuse(&self, needs: Needs) -> Option<Sender> {
         let idle = &mut *self.idle();
-        if let Some(sender) =
-            idle.http2.as_ref().filter(|it| needs != Needs::Http1 && !it.is_closed())
+        idle.http2.retain(|connection| connection.is_usable());
+        if let Some(connection) =
+            idle.http2.iter().find(|it| needs != Needs::Http1 && it.has_room())
         {
-            return Some(Sender::Http2(sender.clone()));
+            return Some(Sender::Http2(Arc::clone(connection)));
         }
         while idle.http1.pop_if(|sender| sender.is_closed()).is_some() {}
         // One that is not ready is still finishing its last exchange.
@@ -174,13 +187,9 @@ impl Upstream {
     {
         let stream = TokioIo::new(stream);
         if is_http2 {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
-            // A stream that a slow client does not read must leave room for the others.
-            builder.initial_stream_window_size(512 << 10).initial_connection_window_size(64 << 20);
-            let (sender, connection) = builder.handshake(stream).await?;
-            tokio::spawn(connection);
-            self.idle().http2 = Some(sender.clone());
-            return Ok(Sender::Http2(sender));
+            let connection = Multiplexed::greet(stream).await?;
+            self.idle().http2.push(Arc::clone(&connection));
+            return Ok(Sender::Http2(connection));
         }
         let (sender, connection) = http1::Builder::new()
             .max_buf_size(BUFFER)
@@ -191,8 +200,37 @@ impl Upstream {
         Ok(Sender::Http1(sender))
     }
 
+    /// As far as its answers have shown.
+    fn speaks_only_http1(&self) -> bool {
+        let [http1, http2] = self.has_spoken.each_ref().map(|it| it.load(Ordering::Relaxed));
+        http1 && !http2
+    }
+
+    fn note_answer(&self, response: &Response<Incoming>) {
+        let has_spoken = &self.has_spoken[usize::from(response.version() == Version::HTTP_2)];
+        if !has_spoken.load(Ordering::Relaxed) {
+            has_spoken.store(true, Ordering::Relaxed);
+        }
+    }
+
     fn idle(&self) -> MutexGuard<'_, Idle> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A gRPC call went to an upstream that has only ever answered in HTTP/1, and failed.
+#[derive(Debug)]
+pub struct NoHttp2(BoxError);
+
+impl std::fmt::Display for NoHttp2 {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the upstream did not speak HTTP/2")
+    }
+}
+
+impl std::error::Error for NoHttp2 {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&*self.0)
     }
 }
 
@@ -208,7 +246,8 @@ async fn close_idle(upstream: Weak<Upstream>) {
     loop {
         tokio::time::sleep(IDLE_PERIOD).await;
         let Some(upstream) = upstream.upgrade() else { return };
-        let Idle { http1, unused, .. } = &mut *upstream.idle();
+        let Idle { http1, unused, http2 } = &mut *upstream.idle();
+        while http2.len() > 1 && http2.pop_if(|connection| connection.streams() == 0).is_some() {}
         http1.drain(..http1.len().min(*unused));
         http1.retain(|sender| !sender.is_closed());
         *unused = http1.len();
@@ -219,6 +258,7 @@ async fn close_idle(upstream: Weak<Upstream>) {
 pub struct Download {
     body: Incoming,
     lent: Option<(http1::SendRequest<Body>, Arc<Upstream>)>,
+    _stream: Option<Arc<Multiplexed>>,
 }
 
 impl Drop for Download {

@@ -108,6 +108,8 @@ async fn a_fallback_answers_when_the_upstream_cannot() {
         assert_eq!(response.headers()["content-type"], "application/json");
         assert_eq!(response.text().await.unwrap(), "[]");
         assert_eq!(post(&proxy, None).await.status() == 203, post_falls_back);
+        let deleted = client().delete(proxy.url("/")).send().await.unwrap();
+        assert_eq!(deleted.status() == 203, post_falls_back);
     }
     let missing = Proxy::with(&route(&Upstream::answering(404, "").await, fallback)).await;
     assert_eq!(missing.get("/").await.status(), 404);

@@ -7,3 +7,4 @@ mod operating;
 mod settings;
 mod streams;
 mod support;
+mod upstreams;

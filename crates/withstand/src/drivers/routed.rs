@@ -28,6 +28,7 @@ impl<V: Clone + Send + Sync + 'static> Endpoints<V> {
 #[cfg(any(feature = "tokio", feature = "futures-timer"))]
 mod asynchronous {
     use std::convert::Infallible;
+    use std::sync::atomic::Ordering;
     use std::task::{Context, Poll};
     use std::time::Duration;
 
@@ -62,12 +63,25 @@ mod asynchronous {
         /// Checks every endpoint each `interval`, until the future is dropped. A check fails if it gives
         /// false or takes longer than that. After two failures in a row, an endpoint gets calls only if
         /// no other will take them; one pass brings it back, gradually.
-        pub async fn check_every<F: Future<Output = bool>>(
+        pub fn check_every<F: Future<Output = bool>, C: FnMut(V) -> F>(
+            &self,
+            interval: Duration,
+            check: C,
+        ) -> impl Future<Output = Infallible> + use<V, F, C> {
+            // Counted from now, so that checks that replace others inherit their findings.
+            self.routing.checkers().fetch_add(1, Ordering::Relaxed);
+            let checker = Checker(self.clone());
+            async move {
+                let checker = checker;
+                checker.0.keep_checking(interval, check).await
+            }
+        }
+
+        async fn keep_checking<F: Future<Output = bool>>(
             &self,
             interval: Duration,
             mut check: impl FnMut(V) -> F,
         ) -> Infallible {
-            let _forget = Unchecked(self);
             loop {
                 let nodes = self.routing.table().nodes.clone();
                 let mut running: Vec<_> = (nodes.iter())
@@ -89,12 +103,15 @@ mod asynchronous {
         }
     }
 
-    /// Once checks stop, nothing would bring back an endpoint that they had taken out.
-    struct Unchecked<'a, V>(&'a Endpoints<V>);
+    /// Once all checks stop, nothing would bring back an endpoint that they had taken out.
+    struct Checker<V>(Endpoints<V>);
 
-    impl<V> Drop for Unchecked<'_, V> {
+    impl<V> Drop for Checker<V> {
         fn drop(&mut self) {
-            self.0.routing.table().nodes.iter().for_each(|node| node.vitals.lock().checked(true));
+            let routing = &self.0.routing;
+            if routing.checkers().fetch_sub(1, Ordering::Relaxed) == 1 {
+                routing.table().nodes.iter().for_each(|node| node.vitals.lock().checked(true));
+            }
         }
     }
 }

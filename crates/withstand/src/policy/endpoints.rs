@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::marker::PhantomData;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
 use arc_swap::{ArcSwap, Guard};
@@ -47,6 +48,8 @@ struct Shared {
     policy: Policy,
     table: ArcSwap<Table>,
     changing: Mutex<()>,
+    /// The health checks that are running.
+    checkers: AtomicUsize,
 }
 
 #[derive(Debug, Default)]
@@ -86,8 +89,9 @@ impl<T: Clone + Send + Sync + 'static> Endpoints<T> {
         policy: &Policy,
         endpoints: impl IntoIterator<Item = Endpoint<T>>,
     ) -> Result<Self, BuildError> {
-        let (table, changing) = Default::default();
-        let routing = Routing(Arc::new(Shared { policy: policy.clone(), table, changing }));
+        let (table, changing, checkers) = Default::default();
+        let routing =
+            Routing(Arc::new(Shared { policy: policy.clone(), table, changing, checkers }));
         let this = Self { routing, values: PhantomData };
         this.set(endpoints).map(|()| this)
     }
@@ -162,6 +166,11 @@ impl<T> Endpoints<T> {
 type Erased = Endpoint<Arc<dyn std::any::Any + Send + Sync>>;
 
 impl Routing {
+    #[cfg_attr(not(any(feature = "tokio", feature = "futures-timer")), allow(dead_code))]
+    pub(crate) fn checkers(&self) -> &AtomicUsize {
+        &self.0.checkers
+    }
+
     /// The policy that the endpoints were made with.
     pub fn policy(&self) -> &Policy {
         &self.0.policy

@@ -102,6 +102,11 @@ impl Policy {
         self.plan().settings.deadline.map(Span::get)
     }
 
+    /// The limit on each attempt, if there is one.
+    pub fn attempt_timeout(&self) -> Option<Duration> {
+        self.plan().settings.attempt_timeout.map(Span::get)
+    }
+
     /// The breaker, if there is one.
     pub fn breaker(&self) -> Option<Breaker> {
         self.plan().breaker.clone()

@@ -92,6 +92,10 @@ pub(super) struct File {
     #[serde(rename = "proxy")]
     #[cfg_attr(feature = "schema", schemars(with = "Option<BTreeMap<String, schemars::Schema>>"))]
     _proxy: Option<IgnoredAny>,
+    /// Belongs to the simulator.
+    #[serde(rename = "scenario")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<BTreeMap<String, schemars::Schema>>"))]
+    _scenario: Option<IgnoredAny>,
 }
 
 table! {

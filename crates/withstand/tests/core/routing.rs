@@ -230,6 +230,33 @@ async fn health_checks_take_an_endpoint_out_and_bring_it_back() {
     assert!(endpoints.snapshot().iter().all(|endpoint| !endpoint.is_down));
 }
 
+#[tokio::test(start_paused = true)]
+async fn checks_that_replace_others_keep_an_endpoint_out() {
+    let endpoints = Endpoints::new(&Policy::new("p"), [at('a')]).unwrap();
+    let checks = || endpoints.check_every(SECOND, async |_| false);
+    let mut old = Box::pin(checks());
+    _ = tokio::time::timeout(3 * SECOND, &mut old).await;
+    let new = checks();
+    drop(old);
+    assert!(endpoints.snapshot()[0].is_down);
+    drop(new);
+    assert!(!endpoints.snapshot()[0].is_down);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_probes_a_standby_that_was_once_ejected() {
+    let policy = Policy::builder("p").backoff(MS).build().unwrap();
+    let endpoints = Endpoints::new(&policy, [at('a'), at('b').priority(2)]).unwrap();
+    endpoints.breakers()[1].1.trip();
+    sleep(5 * SECOND).await;
+    let call = endpoints.call(async |name| match name {
+        'a' => Err(io::Error::from(ErrorKind::ConnectionReset)),
+        _ => Ok(()),
+    });
+    call.await.unwrap();
+    assert_eq!(states(&endpoints), [State::Closed; 2]);
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Loss {
     Killed,

@@ -53,14 +53,19 @@ pub struct Report {
 }
 
 impl Breaker {
-    /// Starts keeping outcomes for a [`Member`] to report. Make only one for a breaker.
+    /// Starts keeping outcomes for a [`Member`] to report. Each outcome is reported to only one.
     pub fn share(&self) -> Member {
-        self.0.update(|machine, _| machine.sharing = Some(Box::default()));
+        self.0.update(|machine, _| _ = machine.sharing.get_or_insert_default());
         Member(Arc::downgrade(&self.0))
     }
 }
 
 impl Member {
+    /// Whether both are of one breaker.
+    pub fn is(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
+    }
+
     /// Takes what has happened since the last report.
     pub fn report(&self) -> Option<Report> {
         self.0.upgrade()?.update(|machine, _| {

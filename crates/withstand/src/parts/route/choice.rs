@@ -19,6 +19,8 @@ struct Rank {
     is_down: bool,
     asked_to_wait: bool,
     times_tried: u32,
+    /// A call that has failed once probes an ejected endpoint only if it has tried the others.
+    is_doubtful: bool,
     /// It has recovered, and this call is beyond the share that it is ready for.
     is_resting: bool,
     priority: u32,
@@ -111,10 +113,10 @@ impl Chooser<'_> {
         let visit = self.visits.iter().find(|visit| visit.is_to(node));
         let is_in_region = |visit: &Visit| visit.node.place.region == node.place.region;
         let rank = Rank {
-            // A call that has failed once must not be the probe of an endpoint that is likely dead.
-            is_down: vitals.is_down() || (is_ejected && !self.visits.is_empty()),
+            is_down: vitals.is_down(),
             asked_to_wait: visit.is_some_and(|visit| visit.not_before > Some(self.now)),
             times_tried: visit.map_or(0, |visit| visit.times),
+            is_doubtful: is_ejected && !self.visits.is_empty(),
             is_resting: readiness < 1.0 && self.rng.f32() >= readiness,
             priority: node.place.priority,
             region_was_tried: node.place.region.is_some() && self.visits.iter().any(is_in_region),
