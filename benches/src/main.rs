@@ -9,7 +9,9 @@ mod harness;
 mod http;
 mod limits;
 mod policies;
+mod reality;
 mod retries;
+mod simulator;
 mod sql;
 mod work;
 
@@ -28,7 +30,10 @@ fn main() {
     ];
     let is_wanted = |title: &str| words.is_empty() || words.iter().any(|word| title.contains(word));
     cases.iter().flatten().filter(|case| is_wanted(case.title)).for_each(harness::Case::run);
-    if is_wanted(fleet::OUTAGE) {
-        fleet::outage();
-    }
+    let trials = [
+        (fleet::OUTAGE, fleet::outage as fn()),
+        (simulator::SPEED, simulator::speed),
+        (reality::TITLE, reality::compare),
+    ];
+    trials.iter().filter(|(title, _)| is_wanted(title)).for_each(|(_, run)| run());
 }

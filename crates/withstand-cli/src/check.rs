@@ -2,18 +2,29 @@
 
 use std::path::Path;
 
-use withstand::{Policy, Registry, Settings, SettingsError};
+use withstand::{Policy, Registry, Settings};
+use withstand_http::BoxError;
+use withstand_sim::Scenario;
 
 use crate::proxy::Config;
 
-/// Each policy and route of the file in plain words.
-pub fn explain(file: &Path) -> Result<String, SettingsError> {
+/// Each policy, route and scenario of the file in plain words.
+pub fn explain(file: &Path) -> Result<String, BoxError> {
     let settings = Settings::load(file)?;
     let proxy = Config::in_file(&settings, file)?;
+    let scenarios = Scenario::all_in(&settings)?;
     let settings = proxy.as_ref().map_or(&settings, |proxy| &proxy.policies);
-    // Nothing is called here, so chaos is only described.
-    let registry = Registry::builder().allow_chaos(true).build(settings)?;
-    let policies = registry.policies();
-    let parts = policies.iter().map(Policy::explain).chain(proxy.as_ref().map(Config::explain));
-    Ok(parts.collect::<Vec<_>>().join("\n"))
+    let mut parts = Vec::new();
+    if scenarios.is_empty() || settings.policy_names().next().is_some() {
+        // Nothing is called here, so chaos is only described.
+        let registry = Registry::builder().allow_chaos(true).build(settings)?;
+        parts.extend(registry.policies().iter().map(Policy::explain));
+    }
+    parts.extend(proxy.as_ref().map(Config::explain));
+    parts.extend(
+        scenarios
+            .iter()
+            .map(|it| format!("The scenario {:?}\n  {}\n", it.name(), it.assumptions())),
+    );
+    Ok(parts.join("\n"))
 }

@@ -3,6 +3,7 @@
 mod check;
 mod proxy;
 mod run;
+mod simulate;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -12,7 +13,7 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 use withstand::Settings;
 
-/// Retries commands, proxies HTTP under a policy, and checks policy files.
+/// Retries commands, proxies HTTP under a policy, and checks and simulates policies.
 #[derive(Parser)]
 #[command(name = "withstand", version, after_help = EXAMPLES)]
 enum Cli {
@@ -22,6 +23,9 @@ enum Cli {
     /// Forward HTTP and gRPC to one or more upstreams, with retries, breakers and failover
     #[command(after_help = proxy::AFTER_HELP)]
     Proxy(Box<proxy::Options>),
+    /// See how policies behave in modelled failures
+    #[command(after_help = simulate::AFTER_HELP)]
+    Simulate(Box<simulate::Options>),
     /// Check a policy file, and print each policy in plain words
     #[command(after_help = "Exits with 0 if the file is good, and 2 if it is not.")]
     Check {
@@ -42,6 +46,7 @@ const EXAMPLES: &str = "\
 Examples:
   withstand run -- curl -fsS https://example.com/data.json > data.json
   withstand proxy --listen 127.0.0.1:8080 --upstream https://api.example.com
+  withstand simulate --scenario stall
   withstand check withstand.toml";
 
 fn main() -> ExitCode {
@@ -49,6 +54,9 @@ fn main() -> ExitCode {
         Ok(Cli::Run(options)) => run::main(&options),
         Ok(Cli::Proxy(options)) => {
             proxy::main(&options).map_or_else(|error| fail(error, 2), |()| ExitCode::SUCCESS)
+        }
+        Ok(Cli::Simulate(options)) => {
+            simulate::main(&options).unwrap_or_else(|error| fail(error, 2))
         }
         Ok(Cli::Check { file }) => match check::explain(&file) {
             Ok(words) => print(words.as_bytes()),

@@ -4,5 +4,6 @@ mod check;
 mod pipes;
 mod processes;
 mod retrying;
+mod simulate;
 mod support;
 mod terminal;

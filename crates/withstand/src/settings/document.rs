@@ -10,6 +10,7 @@ use toml::de::{DeArray, DeTable, Deserializer};
 use super::apply::Flaw;
 use super::error::SettingsError;
 use super::tables::{File, Overlay, PolicyTable};
+use crate::policy::PolicyBuilder;
 
 const MOST_BYTES: usize = 1 << 20;
 
@@ -130,7 +131,7 @@ impl Settings {
     }
 
     /// Reads the same TOML as another type, with the same quality of errors. That is how the binary
-    /// reads the table `proxy`. Settings that did not come from TOML are an empty document.
+    /// reads the tables `proxy` and `scenario`. Settings that did not come from TOML are an empty document.
     pub fn read_as<T: DeserializeOwned>(&self) -> Result<T, SettingsError> {
         self.origin.read()
     }
@@ -155,14 +156,43 @@ impl Settings {
         self.file.policy.as_ref().is_some_and(|policies| policies.contains_key(name))
     }
 
-    /// Each policy's name and table, with the defaults under it.
-    pub(super) fn policies(&self) -> Result<Vec<(&str, PolicyTable)>, SettingsError> {
+    /// The names of the policies, in order.
+    pub fn policy_names(&self) -> impl Iterator<Item = &str> {
+        self.file.policy.iter().flatten().map(|(name, _)| name.as_str())
+    }
+
+    /// A builder with one policy's settings, and with a breaker and a budget of its own. Chaos is left off.
+    pub fn builder(&self, name: &str) -> Result<PolicyBuilder, SettingsError> {
+        let table = self.file.policy.as_ref().and_then(|policies| policies.get(name));
+        let table =
+            table.ok_or_else(|| self.origin.error(no_policy(name, self.policy_names()), None))?;
+        let table = self.laid_over(name, table, &self.defaults()?)?;
+        // Building makes the last checks, here where the error can name a line.
+        let checked = || table.builder(name, false)?.build().map_err(Flaw::from);
+        checked().and_then(|_| table.builder(name, false)).map_err(|flaw| self.error_in(name, flaw))
+    }
+
+    fn defaults(&self) -> Result<PolicyTable, SettingsError> {
         let defaults = self.file.defaults.clone().unwrap_or_default();
         defaults.check_alone().map_err(|flaw| self.error_at(&["defaults"], flaw))?;
-        let mut policies = Vec::new();
+        Ok(defaults)
+    }
+
+    fn laid_over(
+        &self,
+        name: &str,
+        table: &PolicyTable,
+        defaults: &PolicyTable,
+    ) -> Result<PolicyTable, SettingsError> {
+        table.check_alone().map_err(|flaw| self.error_in(name, flaw))?;
+        Ok(table.over(&defaults.under(table.preset)))
+    }
+
+    /// Each policy's name and table, with the defaults under it.
+    pub(super) fn policies(&self) -> Result<Vec<(&str, PolicyTable)>, SettingsError> {
+        let (defaults, mut policies) = (self.defaults()?, Vec::new());
         for (name, table) in self.file.policy.iter().flatten() {
-            table.check_alone().map_err(|flaw| self.error_in(name, flaw))?;
-            policies.push((name.as_str(), table.over(&defaults.under(table.preset))));
+            policies.push((name.as_str(), self.laid_over(name, table, &defaults)?));
         }
         if policies.is_empty() {
             // Also what a file looks like while it is being written.
@@ -193,4 +223,8 @@ impl Settings {
     pub(super) fn path(&self) -> Option<&Path> {
         self.origin.path.as_deref()
     }
+}
+
+pub(super) fn no_policy<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    format!("has no policy {name:?}, only {:?}", known.take(20).collect::<Vec<_>>())
 }

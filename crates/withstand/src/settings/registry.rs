@@ -118,9 +118,8 @@ impl Registry {
     pub fn policy(&self, name: &str) -> Result<Policy, SettingsError> {
         let state = self.read();
         state.policies.get(name).map(|(policy, _)| policy.clone()).ok_or_else(|| {
-            let known: Vec<_> = state.policies.keys().take(20).collect();
-            let mut error =
-                SettingsError::new(format_args!("has no policy {name:?}, only {known:?}"));
+            let known = state.policies.keys().map(String::as_str);
+            let mut error = SettingsError::new(super::document::no_policy(name, known));
             error.file = state.path.clone();
             error
         })

@@ -187,3 +187,21 @@ fn a_breaker_takes_its_policys_clock_and_seed() {
     };
     assert_eq!(cool_down(), cool_down());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_slow_client_gets_its_retries_and_its_breaker_opens_within_a_minute() {
+    let policy = Policy::builder("lone").seed(1).build().unwrap();
+    for _ in 0..600 {
+        let tries = Tries::default();
+        tokio::join!(policy.call(|| tries.succeed_at(2)), tokio::time::sleep(secs(1))).0.unwrap();
+    }
+    let outage = async {
+        while policy.call(|| after(ms(10), transient())).await.unwrap_err().attempts() > 0 {
+            if policy.breaker().unwrap().state() == State::Open {
+                break;
+            }
+            tokio::time::sleep(secs(1)).await;
+        }
+    };
+    assert!(timed(outage).await.1 <= secs(60));
+}

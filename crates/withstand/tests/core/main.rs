@@ -25,7 +25,6 @@ mod reload;
 mod resume;
 mod retry;
 mod routing;
-mod scenarios;
 mod settings;
 #[cfg(feature = "settings")]
 mod settings_file;
