@@ -5,11 +5,11 @@ use plotters::prelude::*;
 
 use crate::{Outcome, Point};
 
-/// Okabe and Ito's, which the colour-blind can tell apart.
+/// After Okabe and Ito's, which the colour-blind can tell apart.
 const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
-    RGBColor(213, 94, 0),
+    RGBColor(170, 30, 70),
     RGBColor(0, 158, 115),
     RGBColor(204, 121, 167),
     RGBColor(86, 180, 233),
@@ -17,13 +17,14 @@ const COLOURS: [RGBColor; 8] = [
     RGBColor(200, 188, 40),
 ];
 
-type Measure = (&'static str, fn(&Point) -> f64);
+/// A title, the least top of its axis, and the value.
+type Measure = (&'static str, f64, fn(&Point) -> f64);
 
 const MEASURES: [Measure; 4] = [
-    ("Goodput: calls a second that succeed", |point| point.goodput),
-    ("Load: attempts a second", |point| point.load),
-    ("Mean latency, in ms", |point| point.latency_ms),
-    ("Clients with a breaker open, in %", |point| point.breakers_open * 100.0),
+    ("Goodput: calls a second that succeed", 1.0, |point| point.goodput),
+    ("Load: attempts a second", 1.0, |point| point.load),
+    ("Mean latency, in ms", 1.0, |point| point.latency_ms),
+    ("Clients with a breaker open, in %", 100.0, |point| point.breakers_open * 100.0),
 ];
 
 /// One self-contained page with a table and four charts for each scenario. It has no script.
@@ -89,13 +90,14 @@ fn chart(outcomes: &[Outcome], measure: Measure, stands_alone: bool) -> String {
 fn draw(
     svg: &mut String,
     outcomes: &[Outcome],
-    (title, value): Measure,
+    (title, least_top, value): Measure,
     stands_alone: bool,
 ) -> Result<(), Box<dyn std::error::Error>> {
     let points = || outcomes.iter().flat_map(|outcome| &outcome.timeline);
     let end = points().map(|point| point.time).fold(0.0, f64::max)
         + points().next().map_or(1.0, |it| it.time);
-    let top = points().map(value).fold(1.0, f64::max) * if stands_alone { 1.45 } else { 1.08 };
+    let top =
+        points().map(value).fold(least_top, f64::max) * if stands_alone { 1.45 } else { 1.08 };
     let area = SVGBackend::with_string(svg, if stands_alone { (760, 340) } else { (420, 210) })
         .into_drawing_area();
     area.fill(&WHITE)?;

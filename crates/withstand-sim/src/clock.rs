@@ -2,20 +2,27 @@
 //! time for itself.
 
 use std::cell::{Cell, RefCell};
-use std::cmp::Ordering;
-use std::collections::BinaryHeap;
+use std::cmp::Reverse;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use std::pin::Pin;
 use std::sync::LazyLock;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 pub type Nanos = u64;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Task {
+    pub slot: u32,
+    pub generation: u32,
+}
 
 static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 thread_local! {
     static NOW: Cell<Nanos> = const { Cell::new(0) };
-    static ALARMS: RefCell<BinaryHeap<Alarm>> = const { RefCell::new(BinaryHeap::new()) };
+    static RUNNING: Cell<Task> = const { Cell::new(Task { slot: 0, generation: 0 }) };
+    static ALARMS: RefCell<BinaryHeap<Reverse<(Nanos, Task)>>> = const { RefCell::new(BinaryHeap::new()) };
 }
 
 pub fn now() -> Nanos {
@@ -39,16 +46,18 @@ pub fn move_to(time: Nanos) {
     NOW.set(time);
 }
 
-/// Moves to the next alarm and rings it, if that is due by `limit`.
-pub fn ring_next(limit: Nanos) -> bool {
-    let due = ALARMS.with_borrow_mut(|alarms| {
-        alarms.peek().filter(|it| it.at <= limit).is_some().then(|| alarms.pop())?
-    });
-    due.map(|alarm| {
-        NOW.set(alarm.at);
-        alarm.waker.wake();
-    })
-    .is_some()
+/// The alarms that are set from now on are this task's.
+pub fn enter(task: Task) {
+    RUNNING.set(task);
+}
+
+/// Moves to the next alarm and gives its task, if that is due by `limit`.
+pub fn ring_next(limit: Nanos) -> Option<Task> {
+    let Reverse((at, task)) = ALARMS.with_borrow_mut(|alarms| {
+        alarms.peek_mut().filter(|soonest| soonest.0.0 <= limit).map(PeekMut::pop)
+    })?;
+    NOW.set(at);
+    Some(task)
 }
 
 /// The clock of every policy in a run.
@@ -68,7 +77,7 @@ pub fn until(at: Nanos) -> Sleep {
     Sleep { at, is_set: false }
 }
 
-/// Its alarm is set once, since a call never changes tasks. If it is dropped, that rings in vain.
+/// Its alarm resumes the whole task, so it needs no waker. If it is dropped, that rings in vain.
 pub struct Sleep {
     at: Nanos,
     is_set: bool,
@@ -77,41 +86,13 @@ pub struct Sleep {
 impl Future for Sleep {
     type Output = ();
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<()> {
         if now() >= self.at {
             return Poll::Ready(());
         }
         if !std::mem::replace(&mut self.is_set, true) {
-            ALARMS.with_borrow_mut(|alarms| {
-                alarms.push(Alarm { at: self.at, waker: cx.waker().clone() })
-            });
+            ALARMS.with_borrow_mut(|alarms| alarms.push(Reverse((self.at, RUNNING.get()))));
         }
         Poll::Pending
     }
 }
-
-/// The soonest is the greatest.
-struct Alarm {
-    at: Nanos,
-    waker: Waker,
-}
-
-impl Ord for Alarm {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.at.cmp(&self.at)
-    }
-}
-
-impl PartialOrd for Alarm {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Alarm {
-    fn eq(&self, other: &Self) -> bool {
-        self.at == other.at
-    }
-}
-
-impl Eq for Alarm {}

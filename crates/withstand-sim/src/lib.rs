@@ -30,6 +30,7 @@ mod run;
 mod scenario;
 mod study;
 mod tally;
+mod tasks;
 mod thresholds;
 mod world;
 

@@ -48,7 +48,7 @@ pub struct Outcome {
     pub timeline: Vec<Point>,
 }
 
-/// Quantiles of the time that calls took, in milliseconds, to within 1%.
+/// Quantiles of the time that calls took, with all seeds together, in milliseconds, to within 1%.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Latency {
@@ -131,6 +131,14 @@ fn printable(name: &str) -> String {
         .collect()
 }
 
+fn time(millis: f64) -> String {
+    match millis {
+        ..9.95 => format!("{millis:.1} ms"),
+        ..999.5 => format!("{millis:.0} ms"),
+        _ => format!("{:.1} s", millis / 1e3),
+    }
+}
+
 fn per_call(count: u64, counts: Counts) -> f64 {
     count as f64 / counts.begun.max(1) as f64
 }
@@ -153,8 +161,9 @@ impl Outcome {
         let load = |run: &Tally| per_call(run.during.attempts, run.during);
         let loss = |run: &Tally| run.after.failed() / scenario.table.rate.max(f64::MIN_POSITIVE);
         let recovery: Option<f64> = runs.0.iter().map(|run| run.recovery()).sum();
-        let quantile =
-            |quantile| runs.mean(|run| run.latencies.value_at_quantile(quantile) as f64 / 1e3);
+        let mut latencies = runs.0[0].latencies.clone();
+        runs.0[1..].iter().for_each(|run| latencies += &run.latencies);
+        let quantile = |quantile| latencies.value_at_quantile(quantile) as f64 / 1e3;
         let span = seconds(scenario.table.duration.0) / POINTS as f64;
         let mut outcome = Self {
             scenario: printable(scenario.name()),
@@ -190,6 +199,9 @@ impl Outcome {
             return format!("never recovers: {}", runs.why_it_never_recovers());
         };
         let calls = match 1.0 - self.success {
+            ..0.001 if self.latency.p999_ms > 50.0 * self.latency.p50_ms => {
+                format!("rides it out, but 1 call in 1,000 takes {}", time(self.latency.p999_ms))
+            }
             ..0.001 => "rides it out".to_owned(),
             0.995.. => "loses all calls".to_owned(),
             lost @ ..0.0995 => format!("loses {:.1}% of calls", lost * 100.0),
@@ -215,11 +227,6 @@ impl Outcome {
 
     /// The outcome as a row of a table.
     pub fn cells(&self) -> [String; 8] {
-        let time = |millis: f64| match millis {
-            ..9.95 => format!("{millis:.1} ms"),
-            ..999.5 => format!("{millis:.0} ms"),
-            _ => format!("{:.1} s", millis / 1e3),
-        };
         [
             self.policy.clone(),
             format!("{:.2}% ±{:.2}", self.success * 100.0, self.spread.success * 100.0),

@@ -1,18 +1,15 @@
 //! One policy in one scenario, with one seed.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rand_distr::Exp1;
 
 use crate::clock::{self, Nanos};
 use crate::tally::{POINTS, Tally};
+use crate::tasks::Tasks;
 use crate::world::World;
 use crate::{Candidate, Error, Scenario};
 
@@ -48,8 +45,7 @@ fn drive(
 ) -> Result<(), &'static str> {
     let table = &scenario.table;
     let most_attempts = (FREE_ATTEMPTS + MOST_ATTEMPTS_PER_CALL * table.calls()) as u64;
-    let mut calls =
-        Calls { running: FuturesUnordered::new(), woken: Woken::new(), world, most_attempts };
+    let mut calls = Calls { running: Tasks::new(), world, most_attempts };
     let mut arrivals = arrivals(scenario, seed).peekable();
     for point in 1..=POINTS as Nanos {
         let end = table.duration.0 * point / POINTS as Nanos;
@@ -79,25 +75,23 @@ fn arrivals(scenario: &Scenario, seed: u64) -> impl Iterator<Item = (Nanos, usiz
 }
 
 struct Calls<'a, F> {
-    running: FuturesUnordered<F>,
-    woken: (Arc<Woken>, Waker),
+    running: Tasks<F>,
     world: &'a World<'a>,
     most_attempts: u64,
 }
 
 impl<F: Future<Output = ()>> Calls<'_, F> {
     fn start(&mut self, call: F) -> Result<(), &'static str> {
-        if self.running.len() >= MOST_IN_FLIGHT {
+        if self.running.in_flight() >= MOST_IN_FLIGHT {
             return Err("passes the limit of a million calls in flight; lower the rate");
         }
-        self.running.push(call);
-        self.settle();
+        self.running.start(call);
         Ok(())
     }
 
     fn run_until(&mut self, time: Nanos) -> Result<(), &'static str> {
-        while clock::ring_next(time) {
-            self.settle();
+        while let Some(task) = clock::ring_next(time) {
+            self.running.resume(task);
             if self.world.tally.borrow().all_attempts > self.most_attempts {
                 return Err(
                     "passes the limit of 200 attempts for each call; limit its attempts or lengthen its backoff",
@@ -106,37 +100,5 @@ impl<F: Future<Output = ()>> Calls<'_, F> {
         }
         clock::move_to(time);
         Ok(())
-    }
-
-    /// Polls until every call waits for a later time.
-    fn settle(&mut self) {
-        let (woken, waker) = &self.woken;
-        loop {
-            woken.0.store(false, Ordering::Relaxed);
-            match self.running.poll_next_unpin(&mut Context::from_waker(waker)) {
-                Poll::Ready(Some(())) => {}
-                Poll::Pending if woken.0.load(Ordering::Relaxed) => {}
-                _ => return,
-            }
-        }
-    }
-}
-
-struct Woken(AtomicBool);
-
-impl Woken {
-    fn new() -> (Arc<Self>, Waker) {
-        let woken = Arc::new(Self(false.into()));
-        (Arc::clone(&woken), woken.into())
-    }
-}
-
-impl Wake for Woken {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.0.store(true, Ordering::Relaxed);
     }
 }

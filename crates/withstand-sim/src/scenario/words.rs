@@ -69,8 +69,11 @@ fn describe_trouble(trouble: &Trouble) -> String {
         }),
     ];
     let effects: Vec<_> = effects.into_iter().flatten().collect();
-    let effects = if effects.is_empty() { "is watched".into() } else { effects.join(" and ") };
-    format!("; at {:?} it {effects} for {:?}", trouble.at.get(), trouble.lasts.get())
+    let at = if trouble.at.0 == 0 { "the start".into() } else { format!("{:?}", trouble.at.get()) };
+    if effects.is_empty() {
+        return format!("; the figures are for {:?} from {at}", trouble.lasts.get());
+    }
+    format!("; at {at} it {} for {:?}", effects.join(" and "), trouble.lasts.get())
 }
 
 fn rounded(number: f64) -> f64 {
