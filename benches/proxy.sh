@@ -121,7 +121,7 @@ route = [
 CONF
   start withstand 1 "$withstand" proxy --config withstand.toml
   echo "at rest: $(resident withstand VmRSS) MiB"
-  head -c 1G /dev/zero | curl -sSf -T - "http://127.0.0.1:${port[withstand]}/upload"
+  head -c 1G /dev/zero | curl -sSfo /dev/null -w "%{size_upload} bytes sent; " -T - "http://127.0.0.1:${port[withstand]}/upload"
   echo "after a 1 GiB upload: peak $(resident withstand VmHWM) MiB"
   for minute in $(seq "${MINUTES:-10}"); do
     load withstand small 64 60s | awk '/requests in/ { printf "%d requests; ", $1 } /Non-2xx/ { printf "%d failed; ", $NF }'

@@ -107,7 +107,7 @@ impl Runs<'_> {
             time: span * (point as f64 + 0.5),
             goodput: sum.succeeded as f64 / seconds,
             load: sum.attempts as f64 / seconds,
-            latency_ms: sum.seconds * 1e3 / sum.ended.max(1) as f64,
+            latency_ms: sum.mean_ms(),
             breakers_open: self.mean(|run| run.open[point]),
         }
     }
@@ -198,8 +198,10 @@ impl Outcome {
         let Some(recovery) = self.recovery_s else {
             return format!("never recovers: {}", runs.why_it_never_recovers());
         };
+        let before = Counts::sum(&runs.0.iter().map(|run| run.before).collect::<Vec<_>>());
+        let usual_ms = if before.ended > 0 { before.mean_ms() } else { self.latency.p50_ms };
         let calls = match 1.0 - self.success {
-            ..0.001 if self.latency.p999_ms > 50.0 * self.latency.p50_ms => {
+            ..0.001 if self.latency.p999_ms > 50.0 * usual_ms => {
                 format!("rides it out, but 1 call in 1,000 takes {}", time(self.latency.p999_ms))
             }
             ..0.001 => "rides it out".to_owned(),
@@ -242,7 +244,7 @@ impl Outcome {
     /// What the cells mean.
     pub fn legend(&self) -> String {
         format!(
-            "Means over {} seeds, ± their standard deviation. Success and latency are of the calls begun during the \
+            "Means over the seeds ({}), ± their standard deviation. Success and latency are of the calls begun during the \
              fault. Load is the attempts that reach the last service for each of those. Loss after is the failed \
              calls begun later, in seconds of traffic.",
             self.seeds

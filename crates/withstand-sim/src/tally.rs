@@ -9,7 +9,7 @@ use crate::clock::{Nanos, now, seconds};
 
 /// In a timeline.
 pub const POINTS: usize = 150;
-pub const SLICES_PER_POINT: usize = 10;
+const SLICES_PER_POINT: usize = 10;
 const SLICES: usize = POINTS * SLICES_PER_POINT;
 
 /// The calls that began in some span of time, and the attempts that arrived in it.
@@ -26,6 +26,10 @@ pub struct Counts {
 impl Counts {
     pub fn failed(&self) -> f64 {
         (self.begun - self.succeeded) as f64
+    }
+
+    pub fn mean_ms(&self) -> f64 {
+        self.seconds * 1e3 / self.ended.max(1) as f64
     }
 
     pub fn sum(all: &[Self]) -> Self {
