@@ -23,6 +23,7 @@ pub(crate) struct Visit {
 pub(crate) enum Ending {
     Judged(Health, Option<Duration>),
     /// A copy that started later answered first.
+    #[cfg_attr(not(any(feature = "tokio", feature = "futures-timer")), allow(dead_code))]
     Overtaken,
 }
 

@@ -44,6 +44,7 @@ impl Vitals {
         self.failed_checks >= DOWN_AFTER
     }
 
+    #[cfg_attr(not(any(feature = "tokio", feature = "futures-timer")), allow(dead_code))]
     pub(crate) fn checked(&mut self, passed: bool) {
         self.failed_checks = if passed { 0 } else { self.failed_checks.saturating_add(1) };
     }
