@@ -35,7 +35,8 @@ async fn is_reported<DB: Backend>(end: fn(&mut DB::Connection) -> Ending<'_>) {
 #[tokio::test]
 async fn a_nested_begin_that_is_dropped_on_postgres() {
     is_reported::<Postgres>(|connection| {
-        _ = pin!(connection.begin()).poll(&mut Context::from_waker(Waker::noop()));
+        // One that the server answers at once is whole, and does no harm when it is dropped.
+        while pin!(connection.begin()).poll(&mut Context::from_waker(Waker::noop())).is_ready() {}
         Box::pin(async {})
     })
     .await;
