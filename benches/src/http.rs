@@ -3,7 +3,7 @@
 use std::pin::Pin;
 
 use bytes::Bytes;
-use http::{Extensions, Request, Response};
+use http::{Extensions, Method, Request, Response};
 use http_body_util::Full;
 use reqwest_middleware::{ClientBuilder, Middleware, Next};
 use reqwest_retry::RetryTransientMiddleware;
@@ -31,8 +31,11 @@ pub fn cases() -> Vec<Case> {
         cases.push(Case::new(title("reqwest middleware"), field).aiming_at(2.0, 2.0));
         let field = move || middlewares(HttpPolicy::new("bench").silence(None), size);
         cases.push(Case::new(title("reqwest middleware, no silence limit"), field));
-        cases.push(Case::new(title("tower layer"), move || layers(size)).aiming_at(2.0, 2.0));
+        let field = move || layers(Method::PUT, size);
+        cases.push(Case::new(title("tower layer"), field).aiming_at(2.0, 2.0));
     }
+    // The layer watches the body of a request that is not idempotent, to know whether it was sent.
+    cases.push(Case::new("HTTP: tower layer, a POST of 1 KiB", || layers(Method::POST, 1 << 10)));
     cases
 }
 
@@ -85,7 +88,7 @@ fn middlewares(policy: HttpPolicy, size: usize) -> Field {
         spawning(name, shared, move |shared, calls| async move {
             let ((client, url), body) = (&*shared, Bytes::from(vec![7; size]));
             for _ in 0..calls {
-                let mut request = reqwest::Request::new(http::Method::PUT, url.clone());
+                let mut request = reqwest::Request::new(Method::PUT, url.clone());
                 (*request.headers_mut(), *request.body_mut()) =
                     (headers(), Some(body.clone().into()));
                 consume(client.execute(request).await.unwrap().chunk().await);
@@ -108,7 +111,7 @@ async fn stub<B>(request: Request<B>) -> Answered {
     Service::PENDING_ONCE.call(0).await.map(|_| Response::new(ANSWER.into()))
 }
 
-fn layers(size: usize) -> Field {
+fn layers(method: Method, size: usize) -> Field {
     let policy = Policy::builder("bench").attempt_timeout(ATTEMPT_TIMEOUT).build().unwrap();
     let tower_resilience = ServiceBuilder::new()
         .layer(CircuitBreakerLayer::builder().build().unwrap())
@@ -132,25 +135,31 @@ fn layers(size: usize) -> Field {
     let seatbelt =
         ServiceBuilder::new().layer(breaker).layer(retry).layer(timeout).service_fn(stub);
     Field {
-        bare: Some(tower("the bare stub", service_fn(stub), size)),
-        withstand: tower("withstand", HttpPolicy::from(policy).layer(service_fn(stub)), size),
+        bare: Some(tower("the bare stub", service_fn(stub), &method, size)),
+        withstand: tower(
+            "withstand",
+            HttpPolicy::from(policy).layer(service_fn(stub)),
+            &method,
+            size,
+        ),
         peers: vec![
-            tower("tower-resilience", tower_resilience, size),
-            tower("seatbelt", seatbelt, size),
+            tower("tower-resilience", tower_resilience, &method, size),
+            tower("seatbelt", seatbelt, &method, size),
         ],
     }
 }
 
-fn tower<S>(name: &'static str, stack: S, size: usize) -> Contender
+fn tower<S>(name: &'static str, stack: S, method: &Method, size: usize) -> Contender
 where
     S: tower::Service<Sent, Future: Send> + Clone + Send + Sync + 'static,
 {
-    spawning(name, stack, move |stack, calls| {
-        let mut stack = (*stack).clone();
+    spawning(name, (stack, method.clone()), move |shared, calls| {
+        let (mut stack, method) = (*shared).clone();
         async move {
             let (uri, body) = (URL.parse::<http::Uri>().unwrap(), Bytes::from(vec![7; size]));
             for _ in 0..calls {
-                let mut request = Request::put(uri.clone()).body(body.clone().into()).unwrap();
+                let request = Request::builder().method(&method).uri(uri.clone());
+                let mut request = request.body(body.clone().into()).unwrap();
                 *request.headers_mut() = headers();
                 consume((&mut stack).oneshot(request).await.is_ok());
             }

@@ -49,8 +49,8 @@ pub struct Answered<R> {
 impl<R> Answered<R> {
     /// Makes this the call's response.
     #[inline(always)]
-    pub(crate) fn choose(self) -> (R, Remainder) {
-        self.remainder.upload.iter().for_each(Lease::choose);
+    pub(crate) fn choose(mut self) -> (R, Remainder) {
+        self.remainder.upload.iter_mut().for_each(Lease::choose);
         (self.reply, self.remainder)
     }
 }
@@ -193,8 +193,9 @@ impl<F, R: Reply, P: Deref<Target = Rules>> Attempt<F, R, P> {
     }
 }
 
+#[inline]
 pub(super) fn is_starved(upload: Option<&Lease>) -> bool {
-    upload.is_some_and(|lease| lease.upload().starved)
+    upload.is_some_and(Lease::is_starved)
 }
 
 /// A server that was told our time limit fails the request when that passes, and the failure can

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use crate::BoxError;
@@ -27,7 +28,10 @@ const FRAME_COST: usize = size_of::<Piece>();
 pub(crate) struct Log {
     size: SizeHint,
     state: Mutex<State>,
-    waiters: Arc<Waiters>,
+    /// `None` if all of the body was there from the start, so that no reader ever waits.
+    waiters: Option<Arc<Waiters>>,
+    /// The body was there from the start, and stays until a response is chosen.
+    is_kept: bool,
 }
 
 /// It holds a request's body, which no log may show.
@@ -47,7 +51,7 @@ struct State {
     forgotten: usize,
     /// `None` when each piece is let go once it has been read.
     room: Option<Room>,
-    uploads: Vec<Upload>,
+    uploads: SmallVec<[Upload; 1]>,
 }
 
 #[derive(Clone)]
@@ -64,8 +68,7 @@ pub(super) struct Upload {
     position: usize,
     /// A connection has begun to send the request.
     pub(super) touched: bool,
-    /// It is waiting for the caller's stream, not for the server.
-    pub(super) starved: bool,
+    starved: bool,
     /// When it last took some bytes, and how many.
     pub(super) last_taken: Option<(Instant, usize)>,
 }
@@ -76,7 +79,6 @@ enum Mode {
     Running,
     /// It failed, but the caller may yet get its response. It must not use up the source.
     Paused,
-    Chosen,
     Revoked,
 }
 
@@ -123,17 +125,20 @@ impl Log {
             forgotten: 0,
             room: (size.lower() <= rules.replay_limit as u64)
                 .then(|| Room::new(rules.replay_limit, rules.replay_memory.clone())),
-            uploads: Vec::new(),
+            uploads: SmallVec::new(),
         };
         if let Poll::Ready(item) = first {
             state.accept(item);
         }
-        Arc::new(Self { size, state: Mutex::new(state), waiters: Arc::default() })
+        let waiters = state.source.as_ref().map(|_| Arc::default());
+        let is_kept = waiters.is_none() && state.room.is_some();
+        Arc::new(Self { size, state: Mutex::new(state), waiters, is_kept })
     }
 
     /// Whether a new reader would get all of the body.
+    #[inline]
     pub(super) fn is_whole(&self) -> bool {
-        lock(&self.state).forgotten == 0
+        self.is_kept || lock(&self.state).forgotten == 0
     }
 
     pub(super) fn open(self: &Arc<Self>) -> (Reader, Lease) {
@@ -141,7 +146,11 @@ impl Log {
         let upload = uploads.len();
         uploads.push(Upload::default());
         let reader = Reader { log: Arc::clone(self), upload, bytes_read: 0 };
-        (reader, Lease { log: Arc::clone(self), upload })
+        (reader, Lease { log: Arc::clone(self), upload, is_chosen: false })
+    }
+
+    fn wake_readers(&self) {
+        self.waiters.iter().for_each(Wake::wake_by_ref);
     }
 }
 
@@ -191,7 +200,8 @@ impl Reader {
             return abort("another attempt has the request's body");
         }
         while position == state.end() {
-            let Some(source) = &mut state.source else {
+            let Some((source, waiters)) = state.source.as_mut().zip(self.log.waiters.as_ref())
+            else {
                 state.uploads[self.upload].starved = false;
                 return match state.failure.as_mut().map(Option::take) {
                     Some(Some(error)) => Poll::Ready(Some(Err(error))),
@@ -199,18 +209,18 @@ impl Reader {
                     None => Poll::Ready(None),
                 };
             };
-            self.log.waiters.add(cx.waker());
+            waiters.add(cx.waker());
             if mode == Mode::Paused {
                 return Poll::Pending;
             }
             state.uploads[self.upload].starved = true;
-            let everyone = Waker::from(Arc::clone(&self.log.waiters));
+            let everyone = Waker::from(Arc::clone(waiters));
             let item = ready!(Pin::new(source).poll_frame(&mut Context::from_waker(&everyone)));
             state.accept(item);
         }
-        let (frame, len) = match state.pieces[position - state.forgotten].clone() {
-            Piece::Data(data) => (Frame::data(data.clone()), data.len()),
-            Piece::Trailers(trailers) => (Frame::trailers(*trailers), 0),
+        let (len, frame) = match state.pieces[position - state.forgotten].clone() {
+            Piece::Data(data) => (data.len(), Frame::data(data)),
+            Piece::Trailers(trailers) => (0, Frame::trailers(*trailers)),
         };
         self.bytes_read += len as u64;
         let upload = &mut state.uploads[self.upload];
@@ -254,11 +264,18 @@ impl Reader {
 pub(crate) struct Lease {
     log: Arc<Log>,
     upload: usize,
+    is_chosen: bool,
 }
 
 impl Lease {
     pub(super) fn upload(&self) -> Upload {
         lock(&self.log.state).uploads[self.upload]
+    }
+
+    /// Whether it is waiting for the caller's stream, not for the server.
+    #[inline]
+    pub(super) fn is_starved(&self) -> bool {
+        self.log.waiters.is_some() && self.upload().starved
     }
 
     pub(super) fn source_has_failed(&self) -> bool {
@@ -270,26 +287,27 @@ impl Lease {
     }
 
     /// The caller gets this attempt's response, so the upload goes on and nothing more is kept.
-    pub(super) fn choose(&self) {
-        self.change(Mode::Chosen);
-        let state = &mut *lock(&self.log.state);
-        state.room = None;
-        state.forget_before(state.uploads[self.upload].position);
+    pub(super) fn choose(&mut self) {
+        self.is_chosen = true;
+        {
+            let state = &mut *lock(&self.log.state);
+            state.uploads[self.upload].mode = Mode::Running;
+            state.room = None;
+            state.forget_before(state.uploads[self.upload].position);
+        }
+        self.log.wake_readers();
     }
 
     fn change(&self, mode: Mode) {
-        let mut state = lock(&self.log.state);
-        let current = &mut state.uploads[self.upload].mode;
-        if *current != Mode::Chosen {
-            *current = mode;
-            drop(state);
-            self.log.waiters.wake_by_ref();
-        }
+        lock(&self.log.state).uploads[self.upload].mode = mode;
+        self.log.wake_readers();
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.change(Mode::Revoked);
+        if !self.is_chosen {
+            self.change(Mode::Revoked);
+        }
     }
 }

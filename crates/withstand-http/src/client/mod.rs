@@ -3,7 +3,7 @@
 mod attempt;
 mod error;
 mod exchange;
-mod headers;
+mod head;
 mod log;
 mod replay;
 mod response_body;
