@@ -96,3 +96,52 @@ impl From<&Error> for Problem {
         Self::new(status, error, failure.to_string()).retry_after(failure.retry_after())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{self, ErrorKind};
+
+    use http_body_util::{BodyExt, StreamBody};
+    use tower::{Layer, service_fn};
+    use withstand::Policy;
+    use withstand_http::{Body, BoxError, HttpPolicy};
+
+    use super::*;
+
+    /// The words that are matched above are other crates', so each comes from the real layer.
+    async fn problem_of(
+        upload: Option<BoxError>,
+        connecting: impl Fn() -> io::Error + Copy,
+    ) -> (u16, &'static str) {
+        let upstream = service_fn(move |request: http::Request<Body>| async move {
+            request.collect().await?;
+            Err::<Response<String>, BoxError>(ConnectError(connecting().into()).into())
+        });
+        let once = HttpPolicy::from(Policy::builder("route").attempts(1).build().unwrap());
+        let frames = futures_util::stream::iter(upload.map(Err::<http_body::Frame<Bytes>, _>));
+        let result =
+            once.layer(upstream).request(http::Request::new(StreamBody::new(frames))).await;
+        let problem = Problem::from(&result.unwrap_err());
+        (problem.status.as_u16(), problem.error)
+    }
+
+    #[tokio::test]
+    async fn each_failure_to_connect_has_its_error_type() {
+        for (kind, expected) in [
+            (ErrorKind::TimedOut, (504, "connection_timeout")),
+            (ErrorKind::HostUnreachable, (502, "destination_ip_unroutable")),
+            (ErrorKind::NetworkUnreachable, (502, "destination_ip_unroutable")),
+        ] {
+            assert_eq!(problem_of(None, || kind.into()).await, expected);
+        }
+        let lookup = || io::Error::other("failed to lookup address information: no such name");
+        assert_eq!(problem_of(None, lookup).await, (502, "dns_error"));
+    }
+
+    #[tokio::test]
+    async fn a_body_that_fails_is_the_clients_mistake() {
+        let refused = || ErrorKind::ConnectionRefused.into();
+        assert_eq!(problem_of(Some(Stalled.into()), refused).await, (408, "http_request_error"));
+        assert_eq!(problem_of(Some("cut".into()), refused).await, (400, "http_request_error"));
+    }
+}
