@@ -15,7 +15,7 @@ use withstand::Settings;
 
 /// Retries commands, proxies HTTP under a policy, and checks and simulates policies.
 #[derive(Parser)]
-#[command(name = "withstand", version, after_help = EXAMPLES)]
+#[command(name = "withstand", version, after_help = EXAMPLES, defer = true)]
 enum Cli {
     /// Run a command again until it succeeds
     #[command(after_help = run::AFTER_HELP)]

@@ -1,7 +1,7 @@
 //! Holds an attempt's output back, or passes it on, and looks for patterns in it.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -108,23 +108,25 @@ impl Output {
         });
     }
 
-    fn pump(&self, mut pipe: impl Read, mut onward: Outlet) -> io::Result<()> {
-        let (mut buffer, mut line) = (vec![0; CHUNK], Vec::new());
+    fn pump(&self, pipe: impl Read, mut onward: Outlet) -> io::Result<()> {
+        // Unlike a buffer of zeros, this costs a quiet command no pages.
+        let (mut pipe, mut line) = (BufReader::with_capacity(CHUNK, pipe), Vec::new());
         loop {
-            let length = pipe.read(&mut buffer)?;
-            if length == 0 {
+            let chunk = pipe.fill_buf()?;
+            if chunk.is_empty() {
                 if !line.is_empty() {
                     self.search(&line);
                 }
                 return Ok(());
             }
             if self.has_patterns() {
-                self.search_lines(&mut line, &buffer[..length]);
+                self.search_lines(&mut line, chunk);
             }
             match &self.held {
-                Some(held) => lock(held).write_all(&buffer[..length]).map_err(no_room)?,
-                None => onward.write_all(&buffer[..length])?,
+                Some(held) => lock(held).write_all(chunk).map_err(no_room)?,
+                None => onward.write_all(chunk)?,
             }
+            pipe.consume(pipe.buffer().len());
         }
     }
 
@@ -180,8 +182,9 @@ fn cannot_keep(error: io::Error) -> io::Error {
 }
 
 fn copy(held: &mut SpooledTempFile, to: &mut Outlet) -> io::Result<()> {
+    let length = held.seek(SeekFrom::End(0))?.min(CHUNK as u64);
     held.rewind()?;
-    io::copy(&mut BufReader::with_capacity(CHUNK, held), to).map(drop)
+    io::copy(&mut BufReader::with_capacity(length as usize, held), to).map(drop)
 }
 
 /// One of this process's outputs, unbuffered. Another process may have made it non-blocking.
