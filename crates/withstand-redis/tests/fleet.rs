@@ -2,6 +2,7 @@
 //!
 //! The store keeps real time, so these wait for states and never measure how long that took.
 
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -28,6 +29,10 @@ impl Service {
     fn new(cool_down: Duration) -> Self {
         let url = std::env::var("WITHSTAND_REDIS").expect("run this under scripts/with-servers");
         Self { url, name: format!("service {}", fastrand::u64(..)), cool_down }
+    }
+
+    fn at(&self, socket: &Path) -> Self {
+        Self { url: format!("unix://{}", socket.display()), name: self.name.clone(), ..*self }
     }
 
     /// Instances that open when 90% of 20 calls have failed.
@@ -94,6 +99,14 @@ async fn until(mut holds: impl FnMut() -> bool) {
         sleep(Duration::from_millis(10)).await;
     }
     panic!("it never came about");
+}
+
+/// One that the test may kill.
+fn own_store(socket: &Path) -> tokio::process::Child {
+    let mut server = tokio::process::Command::new("redis-server");
+    server.args(["--port", "0", "--save", "", "--unixsocket"]).arg(socket);
+    server.current_dir(socket.parent().unwrap()).stdout(Stdio::null());
+    server.kill_on_drop(true).spawn().unwrap()
 }
 
 /// Long enough for every instance to report and to hear the answer.
@@ -269,12 +282,8 @@ async fn garbage_opens_nothing_and_is_cleared_away() {
 async fn with_the_store_down_or_frozen_each_works_alone_and_then_rejoins() {
     let folder = tempfile::tempdir().unwrap();
     let socket = folder.path().join("redis.sock");
-    let start = || {
-        let mut server = tokio::process::Command::new("redis-server");
-        server.args(["--port", "0", "--save", "", "--unixsocket"]).arg(&socket);
-        server.current_dir(folder.path()).stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap()
-    };
-    let service = Service { url: format!("unix://{}", socket.display()), ..Service::new(HOUR) };
+    let start = || own_store(&socket);
+    let service = Service::new(HOUR).at(&socket);
     let mut server = start();
     let instances = service.instances(10).await;
     for freezes in [false, true] {
@@ -296,6 +305,29 @@ async fn with_the_store_down_or_frozen_each_works_alone_and_then_rejoins() {
         until(|| instances.iter().all(|it| it.fleet.is_connected())).await;
     }
     open(&instances).await;
+}
+
+#[tokio::test]
+async fn a_probe_made_while_the_store_was_away_does_not_end_a_later_outage() {
+    let folder = tempfile::tempdir().unwrap();
+    let [first, second] = ["first.sock", "second.sock"].map(|name| folder.path().join(name));
+    let (mut store, _successor) = (own_store(&first), own_store(&second));
+    let service = Service::new(Duration::from_millis(100));
+    let earlier = service.at(&first).instances(6).await;
+    open(&earlier).await;
+    let prober = &earlier[0];
+    until(|| prober.policy.breaker().unwrap().acquire().is_ok()).await;
+    store.kill().await.unwrap();
+    until(|| !prober.fleet.is_connected()).await;
+    until(|| prober.call(true) && prober.state() == State::Closed).await;
+
+    let later = service.at(&second).instances(6).await;
+    open(&later).await;
+    std::fs::remove_file(&first).unwrap();
+    std::fs::hard_link(&second, &first).unwrap();
+    until(|| prober.fleet.is_connected()).await;
+    a_few_exchanges().await;
+    assert!(all_are(&later, State::Open));
 }
 
 #[tokio::test]
