@@ -92,8 +92,8 @@ impl<S: Client> HttpService<S> {
         let kind = rules.admit(&method, || uri.path(), &mut headers, extensions.get());
         let body = Replay::new(body, &rules, kind.repeat == Repeat::IfUnsent);
         let (silence, transport) =
-            (rules.silence, Tower { client: self.inner.clone(), method, version, extensions });
-        let call = Exchange::begin(&policy, rules, transport, kind, uri, headers, body);
+            (rules.silence, Tower { client: self.inner.clone(), method, uri, version, extensions });
+        let call = Exchange::begin(&policy, rules, transport, kind, headers, body);
         ResponseFuture { call, silence }
     }
 }
@@ -151,6 +151,7 @@ impl<S: Client> fmt::Debug for ResponseFuture<S> {
 struct Tower<S> {
     client: S,
     method: Method,
+    uri: Uri,
     version: Version,
     extensions: Extensions,
 }
@@ -160,10 +161,10 @@ impl<S: Client> Transport for Tower<S> {
     type Sent = Sent<S>;
 
     #[inline(always)]
-    fn send(&mut self, uri: Uri, headers: HeaderMap, body: Body) -> Sent<S> {
+    fn send(&mut self, headers: HeaderMap, body: Body) -> Sent<S> {
         let mut request = Request::new(body);
         *request.method_mut() = self.method.clone();
-        *request.uri_mut() = uri;
+        *request.uri_mut() = self.uri.clone();
         *request.version_mut() = self.version;
         *request.extensions_mut() = self.extensions.clone();
         *request.headers_mut() = headers;

@@ -3,24 +3,24 @@
 use std::ops::Deref;
 use std::time::Duration;
 
-use http::{HeaderMap, Uri};
+use http::HeaderMap;
 use tokio::time::Instant;
 use withstand::classify::AsError;
 use withstand::{Classifier, Driven, Fault, Operation, Policy, Progress, Resend, scope};
 
 use super::attempt::{Answered, Attempt, Failed, Reply, is_starved};
 use super::error::TransportError;
-use super::head::Head;
+use super::headers::Headers;
 use super::replay::{Body, Replay};
 use crate::rules::{Repeat, RequestKind, Rules};
 use crate::wire;
 
-/// A client, and all of a request but its URI, headers and body.
+/// A client, and all of a request but its headers and body.
 pub trait Transport {
     type Reply: Reply;
     type Sent: Future<Output = Result<Self::Reply, Failed>>;
 
-    fn send(&mut self, uri: Uri, headers: HeaderMap, body: Body) -> Self::Sent;
+    fn send(&mut self, headers: HeaderMap, body: Body) -> Self::Sent;
 
     fn progress(_sent: &Self::Sent) -> Progress {
         Progress::Sent
@@ -32,7 +32,7 @@ pub struct Exchange<T, P> {
     transport: T,
     rules: P,
     request: RequestKind,
-    head: Head,
+    headers: Headers,
     body: Replay,
     /// gRPC's timeout covers the response's body too, so it is told of deadlines, but not of the
     /// attempt timeout. This is the deadline, and when the first attempt began.
@@ -48,7 +48,6 @@ impl<T: Transport, P: Deref<Target = Rules> + Clone> Exchange<T, P> {
         rules: P,
         transport: T,
         request: RequestKind,
-        uri: Uri,
         mut headers: HeaderMap,
         body: Replay,
     ) -> Exchanging<T, P> {
@@ -72,8 +71,8 @@ impl<T: Transport, P: Deref<Target = Rules> + Clone> Exchange<T, P> {
             }
         }
         wire::remove_forwarded(&mut headers);
-        let head = Head::new(uri, headers);
-        call.drive(Self { transport, rules, request, head, body, grpc_deadline })
+        let headers = Headers::new(headers);
+        call.drive(Self { transport, rules, request, headers, body, grpc_deadline })
     }
 
     fn write_grpc_scope(&mut self, headers: &mut HeaderMap, scope: scope::Remote) {
@@ -93,7 +92,7 @@ impl<T: Transport, P: Deref<Target = Rules> + Clone> Operation for Exchange<T, P
 
     #[inline(always)]
     fn attempt(&mut self) -> Self::Attempt {
-        let (uri, mut headers) = self.head.next();
+        let mut headers = self.headers.next();
         let scope = scope::to_remote();
         if self.request.is_grpc {
             self.write_grpc_scope(&mut headers, scope);
@@ -102,7 +101,7 @@ impl<T: Transport, P: Deref<Target = Rules> + Clone> Operation for Exchange<T, P
         }
         let (body, upload) = self.body.next();
         let whole_len = body.len_if_whole();
-        let sent = self.transport.send(uri, headers, body);
+        let sent = self.transport.send(headers, body);
         // A shorter time limit spares the attempt a second timer.
         let silence = self.rules.silence.filter(|it| scope.time_left.is_none_or(|left| left > *it));
         Attempt::new(sent, self.rules.clone(), self.request, whole_len, upload, silence)

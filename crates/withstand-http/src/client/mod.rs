@@ -3,7 +3,7 @@
 mod attempt;
 mod error;
 mod exchange;
-mod head;
+mod headers;
 mod log;
 mod replay;
 mod response_body;

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Extensions, Uri};
+use http::Extensions;
 use reqwest::{Request, Response, ResponseBuilderExt, Url};
 use reqwest_middleware::{ClientWithMiddleware, Error as MiddlewareError, Middleware, Next};
 use withstand::Stop;
@@ -92,9 +92,7 @@ impl HttpPolicy {
             Some(body) => Replay::new(body, rules, false),
             None => Replay::whole(Bytes::new(), 0),
         };
-        // reqwest's URL is of another type, and stays in its request.
-        let call =
-            Exchange::begin(&policy, rules, SendWith(send), kind, Uri::default(), headers, body);
+        let call = Exchange::begin(&policy, rules, SendWith(send), kind, headers, body);
         let (reply, remainder) = call.await.map_err(to_middleware_error)?.choose();
         *extensions = reply.extensions;
         Ok(watched(reply.response, url, remainder, rules.silence))

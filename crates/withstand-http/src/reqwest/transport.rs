@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::{Extensions, HeaderMap, StatusCode, Uri};
+use http::{Extensions, HeaderMap, StatusCode};
 use http_body::Frame;
 use reqwest::{Request, Response, Url};
 use reqwest_middleware::{Error as MiddlewareError, Next};
@@ -102,7 +102,7 @@ where
     type Sent = S;
 
     #[inline]
-    fn send(&mut self, _: Uri, headers: HeaderMap, body: Body) -> S {
+    fn send(&mut self, headers: HeaderMap, body: Body) -> S {
         self.0(headers, body)
     }
 }
