@@ -178,8 +178,9 @@ impl<F, R: Reply, P: Deref<Target = Rules>> Attempt<F, R, P> {
         if self.upload.as_ref().is_some_and(Lease::source_has_failed) {
             fault = Fault::permanent().counts_as(Health::Excluded).describe("request body failed");
         }
-        let is_untouched = self.upload.as_ref().map(|lease| !lease.upload().touched);
-        let was_read = self.upload.as_ref().map(|lease| lease.upload().last_taken.is_some());
+        let upload = self.upload.as_ref().map(Lease::upload);
+        let is_untouched = upload.map(|upload| !upload.touched);
+        let was_read = upload.map(|upload| upload.last_taken.is_some());
         let unsent = match reached {
             Reached::Nothing => is_untouched.unwrap_or(is_direct),
             Reached::Queue => is_untouched.unwrap_or(false),
