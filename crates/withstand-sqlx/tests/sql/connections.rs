@@ -72,21 +72,33 @@ async fn a_prepared_statement_that_a_migration_outdates_is_run_again() {
     assert_eq!(transactor.run(read).await.unwrap(), 3);
 }
 
-#[tokio::test]
-async fn a_poolers_own_error_is_an_outage_and_the_servers_is_not() {
+/// Why a call stops at a pooler that answers each connection with this error.
+async fn stop_at_a_pooler_that_says(message: &str) -> Stop {
     let pooler = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("postgres://{}/bank?sslmode=disable", pooler.local_addr().unwrap());
+    let fields = format!("SFATAL\0C08P01\0M{message}\0\0");
     tokio::spawn(async move {
         while let Ok((mut client, _)) = pooler.accept().await {
-            let fields = b"SFATAL\0C08P01\0Mserver conn crashed?\0\0";
             let length = (fields.len() as u32 + 4).to_be_bytes();
             _ = client.read(&mut [0; 1024]).await;
-            _ = client.write_all(&[b"E", &length[..], fields].concat()).await;
+            _ = client.write_all(&[b"E", &length[..], fields.as_bytes()].concat()).await;
         }
     });
     let twice = policy().attempts(2).build().unwrap();
     let transactor = Transactor::with_policy(Pool::<Postgres>::connect_lazy(&url).unwrap(), twice);
-    assert_eq!(transactor.run(async |_| Ok(())).await.unwrap_err().reason(), Stop::Attempts);
+    transactor.run(async |_| Ok(())).await.unwrap_err().reason()
+}
+
+#[tokio::test]
+async fn a_login_that_a_pooler_refuses_is_not_retried() {
+    for message in ["SASL authentication failed", "no such database: bank"] {
+        assert_eq!(stop_at_a_pooler_that_says(message).await, Stop::Permanent);
+    }
+}
+
+#[tokio::test]
+async fn a_poolers_own_error_is_an_outage_and_the_servers_is_not() {
+    assert_eq!(stop_at_a_pooler_that_says("server conn crashed?").await, Stop::Attempts);
 
     let bank = Bank::<Postgres>::open().await;
     let work = async |mut tx: Tx<Postgres>| sqlx::query("SELECT $1::int").execute(&mut *tx).await;
